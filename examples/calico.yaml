@@ -1,7 +1,8 @@
 # Keeps pods off a node while Felix, which programs Calico's routes and policy, is not ready.
 #
-# calico-node tolerates every taint. If you run Typha, Felix waits for it, so where every node may be
-# held, as in a new cluster, make sure that Typha's tolerations cover the taint:
+# By default calico-node, and the Typha and Tigera operator that it waits for, tolerate every taint.
+# `installation.controlPlaneTolerations` in the operator's chart replaces Typha's tolerations, and
+# `tolerations` the operator's own. If you set either, include this, or a new cluster stays held:
 #   - {key: readiness.k8s.io/calico, operator: Exists}
 apiVersion: readiness.node.x-k8s.io/v1alpha1
 kind: NodeReadinessProbe

@@ -1,7 +1,8 @@
 # Keeps pods off a node while its Cilium agent is not healthy.
 #
-# Cilium's chart: the agent tolerates every taint. It cannot start without the operator, so where every
-# node may be held, as in a new cluster, make sure that `operator.tolerations` covers the taint:
+# Cilium's chart: the agent tolerates every taint, but in a new cluster it waits for the operator. From
+# Cilium 1.18, and in later patches of 1.17, the operator tolerates only a few taints, so every node stays
+# held. Add this to `operator.tolerations`. Helm replaces lists, so repeat the defaults.
 #   - {key: readiness.k8s.io/cilium, operator: Exists}
 apiVersion: readiness.node.x-k8s.io/v1alpha1
 kind: NodeReadinessProbe

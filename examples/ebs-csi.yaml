@@ -6,6 +6,12 @@
 # The driver's chart: its node pods tolerate every taint. If you have set `node.tolerateAllTaints: false`,
 # add to `node.tolerations`:
 #   - {key: readiness.k8s.io/ebs-csi, operator: Exists}
+#
+# The node pods do not wait for the driver's controller, unless `node.metadataSources` relies on
+# `metadata-labeler`: then add it to `controller.tolerations` too. They do need the pod network: see
+# "A cluster whose nodes are all held" in README.md.
+#
+# The driver does not support a1.* instances from v1.55. If you have such a pool, exclude it by its pool label.
 apiVersion: readiness.node.x-k8s.io/v1alpha1
 kind: NodeReadinessProbe
 metadata:
@@ -35,9 +41,6 @@ spec:
     matchLabels: {kubernetes.io/os: linux}
     matchExpressions:
       - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate, auto, hybrid]}
-      - key: node.kubernetes.io/instance-type
-        operator: NotIn
-        values: [a1.medium, a1.large, a1.xlarge, a1.2xlarge, a1.4xlarge]
   conditions:
     - {type: readiness.k8s.io/EBSDriverRegistered, requiredStatus: "True"}
     - {type: readiness.k8s.io/EBSDriverRunning, requiredStatus: "True"}
