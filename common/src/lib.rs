@@ -17,6 +17,7 @@ pub mod marks;
 pub mod metrics;
 pub mod plan;
 pub mod preview;
+pub mod room;
 pub mod serve;
 pub mod text;
 pub mod toleration;

@@ -40,6 +40,11 @@ impl Mark {
         [self.prefix(), owner].concat()
     }
 
+    /// The UID or name that `key` ends in, if it is a key of this kind.
+    pub fn owner(self, key: &str) -> Option<&str> {
+        key.strip_prefix(self.prefix())
+    }
+
     pub fn get<'a>(self, node: &'a Node, owner: &str) -> Option<&'a str> {
         self.all(node).find(|(suffix, _)| *suffix == owner).map(|(_, value)| value)
     }
@@ -52,7 +57,7 @@ impl Mark {
     /// Each annotation of this kind on `node`, as owner and value.
     pub fn all(self, node: &Node) -> impl Iterator<Item = (&str, &str)> {
         let annotations = node.meta.annotations.iter();
-        annotations.filter_map(move |(key, value)| Some((key.strip_prefix(self.prefix())?, value.as_str())))
+        annotations.filter_map(move |(key, value)| Some((self.owner(key)?, value.as_str())))
     }
 }
 
@@ -79,6 +84,18 @@ pub struct Record {
     /// The rule's timeout has been reported.
     #[serde(default, skip_serializing_if = "is_false")]
     pub timed_out: bool,
+    /// Under `releaseAfter`, where the conditions' own timestamps would release the node too soon.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub passing: Option<Passing>,
+}
+
+/// When a held node began to pass.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "camelCase")]
+pub enum Passing {
+    /// It fails in a way that moves no `lastTransitionTime`, so a pass counts from when it is seen.
+    NotYet,
+    Since(Timestamp),
 }
 
 /// The completion marker. Its key alone counts.
@@ -88,6 +105,9 @@ pub struct Marker {
     pub rule: String,
     #[serde(skip_serializing_if = "is_false")]
     pub timed_out: bool,
+    /// The rules that count as completed if this one goes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
 }
 
 /// Says that the node is in service. Its key alone counts for that.
@@ -98,6 +118,12 @@ pub(crate) struct Passed {
     /// When each condition was first seen to be absent, since it has no timestamps of its own then.
     #[serde(skip_serializing_if = "BTreeMap::is_empty")]
     pub absent_since: BTreeMap<String, Timestamp>,
+    /// Under `holdAfter`, when the node began to fail, where the conditions' own timestamps say otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub failing_since: Option<Timestamp>,
+    /// The rules under which the node is in service if this one goes.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    pub replaces: Vec<String>,
 }
 
 /// The boot that a rule's verdict belongs to.
@@ -109,6 +135,18 @@ pub(crate) struct Boot {
     /// Heartbeats from before this boot. Each condition counts again once its own has moved.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
     pub awaiting: BTreeMap<String, Option<Timestamp>>,
+    /// Stands in for an `awaiting` that would be long. `boot_id` is then still that of the boot before, so that a
+    /// release which does not know this field sees a reboot, and holds the node too.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub next: Option<NextBoot>,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct NextBoot {
+    #[serde(rename = "bootID")]
+    pub boot_id: String,
+    /// A digest of each condition's type and its heartbeat from before this boot.
+    pub awaiting: Vec<u32>,
 }
 
 /// Ties a condition to the probe that published it.
@@ -119,6 +157,13 @@ pub struct ProbeRecord {
     pub condition_type: String,
     #[serde(default, rename = "bootID", skip_serializing_if = "String::is_empty")]
     pub boot_id: String,
+}
+
+impl ProbeRecord {
+    /// Whether the node has rebooted since the condition was published.
+    pub fn predates_boot_of(&self, node: &Node) -> bool {
+        !self.boot_id.is_empty() && !node.boot_id.is_empty() && self.boot_id != node.boot_id
+    }
 }
 
 pub fn encode(value: &impl Serialize) -> String {

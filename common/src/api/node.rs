@@ -7,7 +7,6 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize};
 
 use super::{Labels, Taint, TaintId};
-use crate::marks;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub enum Status {
@@ -25,21 +24,20 @@ impl fmt::Display for Status {
 
 /// The metadata of any object.
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
-#[serde(default, rename_all = "camelCase")]
+#[serde(from = "wire::Meta")]
 pub struct Meta {
     pub name: String,
     pub namespace: String,
     pub uid: String,
     pub resource_version: String,
     pub generation: i64,
-    #[serde(deserialize_with = "lenient_time")]
     pub creation_timestamp: Option<Timestamp>,
     pub deletion_timestamp: Option<String>,
-    #[serde(deserialize_with = "or_default")]
     pub labels: Labels,
     /// Only those under `readiness.k8s.io/`.
-    #[serde(deserialize_with = "own_annotations")]
     pub annotations: BTreeMap<String, String>,
+    /// The length of the keys and values of all other annotations.
+    pub foreign_annotation_bytes: usize,
     pub finalizers: Vec<String>,
 }
 
@@ -112,13 +110,52 @@ fn or_default<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
-fn own_annotations<'de, D: Deserializer<'de>>(input: D) -> Result<BTreeMap<String, String>, D::Error> {
-    let all: BTreeMap<String, String> = or_default(input)?;
-    Ok(all.into_iter().filter(|(key, _)| key.starts_with(marks::PREFIX)).collect())
-}
-
 mod wire {
+    use std::collections::BTreeMap;
+
+    use jiff::Timestamp;
     use serde::Deserialize;
+
+    use super::{Labels, lenient_time, or_default};
+    use crate::marks;
+
+    #[derive(Default, Deserialize)]
+    #[serde(default, rename_all = "camelCase")]
+    pub struct Meta {
+        name: String,
+        namespace: String,
+        uid: String,
+        resource_version: String,
+        generation: i64,
+        #[serde(deserialize_with = "lenient_time")]
+        creation_timestamp: Option<Timestamp>,
+        deletion_timestamp: Option<String>,
+        #[serde(deserialize_with = "or_default")]
+        labels: Labels,
+        #[serde(deserialize_with = "or_default")]
+        annotations: BTreeMap<String, String>,
+        finalizers: Vec<String>,
+    }
+
+    impl From<Meta> for super::Meta {
+        fn from(meta: Meta) -> Self {
+            let (annotations, foreign): (BTreeMap<_, _>, _) =
+                meta.annotations.into_iter().partition(|(key, _)| key.starts_with(marks::PREFIX));
+            Self {
+                name: meta.name,
+                namespace: meta.namespace,
+                uid: meta.uid,
+                resource_version: meta.resource_version,
+                generation: meta.generation,
+                creation_timestamp: meta.creation_timestamp,
+                deletion_timestamp: meta.deletion_timestamp,
+                labels: meta.labels,
+                annotations,
+                foreign_annotation_bytes: crate::room::bytes(&foreign),
+                finalizers: meta.finalizers,
+            }
+        }
+    }
 
     #[derive(Deserialize)]
     pub struct Node {

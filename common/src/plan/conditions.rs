@@ -45,7 +45,7 @@ pub(super) fn examine(
     let Some(found) = node.condition(&wanted.kind) else {
         return unknown(Presence::Absent, wanted.default_status.unwrap_or_default() == wanted.required_status, None);
     };
-    if boot.and_then(|boot| boot.awaiting.get(&wanted.kind)) == Some(&found.last_heartbeat_time) {
+    if boot.is_some_and(|boot| boot.awaits(found)) {
         return unknown(Presence::BeforeReboot, false, None);
     }
     let satisfied = found.status == wanted.required_status;
@@ -67,18 +67,18 @@ pub(super) fn passes(policy: Policy, findings: &[Finding]) -> bool {
     }
 }
 
-/// When the node will have passed, or failed, for as long as `delay`; `None` if it has already.
-pub(super) fn settles_at(
-    policy: Policy,
-    findings: &[Finding],
-    delay: Option<Span>,
-    time: &mut Horizon,
-) -> Option<Timestamp> {
+/// Since when the node has passed, or failed, by its conditions' own timestamps. `None` if they do not say.
+pub(super) fn claimed_since(policy: Policy, findings: &[Finding], time: &mut Horizon) -> Option<Timestamp> {
     let passes = passes(policy, findings);
-    let ends =
-        findings.iter().filter(|finding| finding.satisfied == passes).map(|finding| time.pending(finding.since, delay));
-    // Where every condition is needed for the outcome the last one decides, and otherwise the first. `None` sorts first.
-    if passes == (policy == Policy::AllOf) { ends.max() } else { ends.min() }.flatten()
+    let by_default = |finding: &Finding| finding.satisfied && finding.presence == Presence::Absent;
+    let causes = findings.iter().filter(|finding| finding.satisfied == passes && !by_default(finding));
+    let dates: Vec<_> = causes.map(|finding| time.past(finding.since)).collect();
+    let needs_all = passes == (policy == Policy::AllOf);
+    if needs_all && dates.contains(&None) {
+        return None;
+    }
+    let dates = dates.into_iter().flatten();
+    if needs_all { dates.max() } else { dates.min() }
 }
 
 /// Dates the absent conditions that fail, from `noted` or else `first_seen`, and returns the dates to keep.

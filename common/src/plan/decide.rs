@@ -1,20 +1,22 @@
 //! What one rule wants for one node that it selects. Enforcement and dry run both come through here.
 
-use jiff::{SignedDuration, Timestamp};
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
 
 use super::{
+    Insight, PutOff,
     conditions::{self, Finding, Presence},
+    family::Inheritance,
     horizon::{Horizon, after},
-    lineage::Inheritance,
+    insight::Streak,
     reboot::boot,
+    streak::{self, Dating},
 };
 use crate::{
     api::{Node, Rule, RuleSpec, Span, Time, TimeoutAction},
     marks::{self, Boot, Mark, Marker, Passed, Record},
 };
-
-/// How far two processes that follow the API server's `Date` header can disagree.
-const CLOCK_GRAIN: SignedDuration = SignedDuration::from_secs(2);
 
 /// How long a node that is younger than a rule, and was never held by it, still counts as joining.
 const NEW_FOR: Span = Span::from_secs(600);
@@ -29,7 +31,7 @@ pub enum State {
     Passing,
     /// Bootstrap is over, whatever the conditions say now.
     Completed,
-    /// Failing, but not yet for as long as `holdAfter`.
+    /// Failing, but not yet for as long as `holdAfter`, or the hold is put off.
     Waiting {
         until: Timestamp,
     },
@@ -54,6 +56,10 @@ pub struct Decision {
     pub lets_go: bool,
     /// The node has rebooted, and this plan is the first to say so.
     pub rebooted: bool,
+    /// The node is, or is about to be, out of service by a hold of this rule, even one that is on its way out.
+    pub takes_place: bool,
+    /// Set if that, and not `holdAfter`, is why the state is `Waiting`.
+    pub put_off: Option<PutOff>,
 }
 
 impl Decision {
@@ -79,23 +85,42 @@ pub(super) struct Notes {
     pub marker: Option<Marker>,
     pub passed: Option<Passed>,
     pub boot: Option<Boot>,
+    /// Kept in memory only.
+    pub streak: Option<Streak>,
 }
 
 pub(super) struct Case<'a> {
     pub node: &'a Node,
     pub rule: &'a Rule,
     pub spec: &'a RuleSpec,
+    pub insight: &'a Insight,
     pub inherited: Inheritance,
     /// No other rule accounts for the taint, so if it is on the node, it is this rule's hold.
     pub may_adopt: bool,
     /// The leader has a place for this node under `maxHeld`.
     pub granted: bool,
+    /// Only the agent spends a write on refining a note. The leader would take an older agent for a dead one.
+    pub refines_notes: bool,
+}
+
+/// How the node stands, before anything is decided.
+struct Evidence {
+    findings: Vec<Finding>,
+    dating: Dating,
+    /// The `passed-` note as it is, or as it is inherited.
+    passed: Option<Passed>,
+    /// When each absent condition that fails was first missed.
+    absences: BTreeMap<String, Timestamp>,
+    /// The hold on record, this rule's own or inherited.
+    recorded: Option<Record>,
+    /// That hold, or else one for a taint that is there to adopt.
+    hold: Option<Record>,
 }
 
 pub(super) fn decide(case: &Case<'_>, outer: &mut Horizon) -> (Decision, Notes) {
     let own: Option<Record> = Mark::Held.read(case.node, case.rule.uid());
     // A hold placed at a deadline must not be undone by a process whose clock has yet to reach that deadline.
-    let placed = own.as_ref().map(|record| record.since).filter(|since| outer.within(*since, CLOCK_GRAIN));
+    let placed = outer.past(own.as_ref().map(|record| record.since));
     let mut time = Horizon { now: placed.map_or(outer.now, |since| since.max(outer.now)), wake: outer.wake };
     let outcome = case.decide(own, &mut time);
     outer.wake = time.wake;
@@ -106,79 +131,120 @@ impl Case<'_> {
     fn decide(&self, own: Option<Record>, time: &mut Horizon) -> (Decision, Notes) {
         let Self { node, rule, spec, .. } = *self;
         let (boot, rebooted) = boot(node, rule, spec, self.inherited.boot.clone());
-        let examine = |wanted| conditions::examine(wanted, spec.max_age, node, boot.as_ref(), time);
-        let mut findings: Vec<_> = spec.conditions.iter().map(examine).collect();
-        let passes = conditions::passes(spec.policy(), &findings);
-        let tainted = node.has_taint(&spec.taint.id());
-
-        let mut notes = Notes { marker: self.marker().filter(|_| !rebooted), passed: self.passed(), boot };
-        let older = node
-            .meta
-            .creation_timestamp
-            .is_some_and(|born| rule.meta.creation_timestamp.is_none_or(|made| born <= made));
-        let in_service = older || notes.passed.is_some();
-        let recorded = own.or_else(|| self.inherited.record.clone());
-        let accounted = recorded.is_some();
-        let previous = recorded.or_else(|| (tainted && self.may_adopt).then(|| self.record(time, true, false)));
-        let noted = notes.passed.as_mut().map(|passed| std::mem::take(&mut passed.absent_since)).unwrap_or_default();
-        let mut absences = Default::default();
-
+        let writes_anyway = own.is_none() || rebooted;
+        let evidence = self.gather(own, boot.as_ref(), time);
         let glass = self.glass(time);
-        let mut state = if notes.marker.is_some() {
-            State::Completed
-        } else if passes {
-            let delay = spec.release_after.filter(|_| previous.is_some() || glass.is_some());
-            let until = conditions::settles_at(spec.policy(), &findings, delay, time);
-            match (until, glass.clone(), previous) {
-                // Breaking the glass skips the wait, and must not complete a bootstrap.
-                (Some(_), Some(glass), _) => glass,
-                (Some(_), None, Some(record)) => State::Held { record: record.into(), until },
-                _ => State::Passing,
-            }
-        } else if let Some(glass) = glass.clone() {
-            glass
-        } else if let Some(record) = previous {
-            State::Held { record: record.into(), until: None }
-        } else if !in_service && !self.has_been_running(time) {
-            State::Held { record: self.record(time, false, false).into(), until: None }
-        } else {
-            if spec.hold_after.is_some() {
-                absences = conditions::date_absences(spec, &mut findings, &noted, self.first_seen(time));
-            }
-            let awaiting = findings.iter().any(|finding| finding.presence == Presence::BeforeReboot);
-            match conditions::settles_at(spec.policy(), &findings, spec.hold_after.filter(|_| !awaiting), time) {
-                Some(until) => State::Waiting { until },
-                None if spec.max_held.is_some() && !self.granted => State::Limited,
-                None => State::Held { record: self.record(time, false, true).into(), until: None },
-            }
-        };
+        let (passes, since) = (evidence.dating.passes, self.since(&evidence, glass.as_ref(), time));
+        let surely_passes = passes && self.surely_passes(&evidence.findings);
+        let was_completed = self.is_completed(rebooted, glass.as_ref());
 
-        let timed_out = self.settle_record(&mut state, time);
-        if spec.is_bootstrap() && (state == State::Passing || timed_out) {
-            notes.marker = Some(Marker { rule: rule.name().into(), timed_out });
+        let (mut state, put_off) = match (&glass, &evidence.hold) {
+            _ if was_completed => (State::Completed, None),
+            _ if passes => (self.when_passing(&evidence, since, surely_passes, glass.as_ref(), time), None),
+            (Some(glass), _) => (glass.clone(), None),
+            (None, Some(record)) => (State::Held { record: record.clone().into(), until: None }, None),
+            (None, None) => self.when_newly_failing(&evidence, since, time),
+        };
+        let mut timed_out = false;
+        if let State::Held { record, .. } = &mut state {
+            timed_out = self.settle_record(record, time);
+            if self.refines_notes || writes_anyway || !passes && record.passing.is_some() {
+                record.passing = self.passing_note(record, &evidence, since);
+            }
+        }
+        if spec.is_bootstrap() && (state == State::Passing && surely_passes || timed_out) {
             state = State::Completed;
         }
-        let noting = matches!(state, State::Waiting { .. } | State::Limited) && !absences.is_empty();
-        let serving = matches!(state, State::Passing | State::Completed)
-            && (spec.hold_after.is_some() || spec.max_held.is_some());
-        if noting || serving {
-            notes.passed = Some(Passed {
-                rule: rule.name().into(),
-                absent_since: if noting { absences } else { Default::default() },
-            });
-        }
+
+        let notes = Notes {
+            marker: (state == State::Completed).then(|| self.marker(timed_out)),
+            passed: self.passed_note(&state, &evidence, since),
+            boot,
+            streak: self.has_delay().then_some(Streak { passes, since }),
+        };
         let lets_go = match state {
             State::Held { .. } | State::Waiting { .. } | State::Limited => false,
             // Someone put the taint back on a completed node. It goes once the conditions pass.
-            State::Completed => passes || accounted || timed_out || glass.is_some(),
-            State::Passing | State::Suspended | State::Overridden { .. } => true,
+            State::Completed => surely_passes || evidence.recorded.is_some() || timed_out || glass.is_some(),
+            State::Passing => surely_passes,
+            State::Suspended | State::Overridden { .. } => true,
         };
-        (Decision { state, findings, passes, tainted, lets_go, rebooted }, notes)
+        let takes_place = evidence.hold.as_ref().is_some_and(|record| record.in_service)
+            || matches!(&state, State::Held { record, .. } if record.in_service);
+        let (findings, tainted) = (evidence.findings, node.has_taint(&spec.taint.id()));
+        (Decision { state, findings, passes, tainted, lets_go, rebooted, takes_place, put_off }, notes)
+    }
+
+    fn gather(&self, own: Option<Record>, boot: Option<&Boot>, time: &mut Horizon) -> Evidence {
+        let Self { node, rule, spec, .. } = *self;
+        let examine = |wanted| conditions::examine(wanted, spec.max_age, node, boot, time);
+        let mut findings: Vec<_> = spec.conditions.iter().map(examine).collect();
+        let passed = self.passed();
+        let mut absences = BTreeMap::new();
+        if spec.hold_after.is_some() {
+            let noted = passed.as_ref().map_or(&absences, |passed| &passed.absent_since);
+            absences = conditions::date_absences(spec, &mut findings, noted, self.first_seen(time));
+        }
+        let dating = Dating {
+            passes: conditions::passes(spec.policy(), &findings),
+            claimed: self.has_delay().then(|| conditions::claimed_since(spec.policy(), &findings, time)).flatten(),
+            before: self.insight.memory.streaks.get(rule.uid()).copied(),
+            now: time.now,
+        };
+        let recorded = own.or_else(|| self.inherited.record.clone());
+        let adoptable = self.may_adopt && node.has_taint(&spec.taint.id());
+        let hold = recorded.clone().or_else(|| adoptable.then(|| Record::adopting(node, rule, spec, time.now)));
+        Evidence { findings, dating, passed, absences, recorded, hold }
+    }
+
+    /// When the node began to pass, or to fail.
+    fn since(&self, evidence: &Evidence, glass: Option<&State>, time: &Horizon) -> Timestamp {
+        if evidence.dating.passes {
+            return evidence.dating.passing_since(evidence.recorded.as_ref().filter(|_| glass.is_none()));
+        }
+        let noted = evidence.passed.as_ref().and_then(|passed| passed.failing_since);
+        evidence.dating.failing_since(noted, self.first_seen(time))
+    }
+
+    fn when_passing(
+        &self,
+        evidence: &Evidence,
+        since: Timestamp,
+        surely: bool,
+        glass: Option<&State>,
+        time: &mut Horizon,
+    ) -> State {
+        let delay = self.spec.release_after.filter(|_| evidence.hold.is_some() || glass.is_some());
+        let until = self.delay_ends(since, delay, time);
+        match (glass, &evidence.hold) {
+            _ if surely && until.is_none() => State::Passing,
+            // Breaking the glass skips the wait, and must not complete a bootstrap.
+            (Some(glass), _) => glass.clone(),
+            (None, Some(record)) => State::Held { record: record.clone().into(), until },
+            (None, None) => State::Passing,
+        }
+    }
+
+    fn when_newly_failing(&self, evidence: &Evidence, since: Timestamp, time: &mut Horizon) -> (State, Option<PutOff>) {
+        let Self { node, rule, spec, .. } = *self;
+        let in_service =
+            predates(node, rule) || evidence.passed.is_some() || self.is_protected() && self.has_been_running(time);
+        let rebooting = evidence.findings.iter().any(|finding| finding.presence == Presence::BeforeReboot);
+        if let Some(until) = self.delay_ends(since, spec.hold_after.filter(|_| in_service && !rebooting), time) {
+            return (State::Waiting { until }, None);
+        }
+        if let Some((until, why)) = self.put_off(&evidence.findings, time) {
+            return (State::Waiting { until }, Some(why));
+        }
+        if in_service && spec.max_held.is_some() && !self.granted {
+            return (State::Limited, None);
+        }
+        let record = Record { adopted: false, in_service, ..Record::adopting(node, rule, spec, time.now) };
+        (State::Held { record: record.into(), until: None }, None)
     }
 
     /// Makes a held node's record this rule's own and applies the timeout. True if that releases the node.
-    fn settle_record(&self, state: &mut State, time: &mut Horizon) -> bool {
-        let State::Held { record, .. } = state else { return false };
+    fn settle_record(&self, record: &mut Record, time: &mut Horizon) -> bool {
         let expired =
             self.spec.timeout.filter(|timeout| time.pending(Some(record.since), Some(timeout.after)).is_none());
         record.rule = self.rule.name().into();
@@ -188,23 +254,51 @@ impl Case<'_> {
         self.spec.is_bootstrap() && expired.is_some_and(|timeout| timeout.action == TimeoutAction::Release)
     }
 
-    fn record(&self, time: &Horizon, adopted: bool, in_service: bool) -> Record {
-        let since = Time::from(time.now).0;
-        Record {
-            rule: String::new(),
-            taint: self.spec.taint.id(),
-            since,
-            adopted,
-            in_service,
-            replaces: Vec::new(),
-            timed_out: false,
+    fn passing_note(&self, record: &Record, evidence: &Evidence, since: Timestamp) -> Option<marks::Passing> {
+        self.spec.release_after?;
+        match evidence.dating.passes {
+            true => evidence.dating.pass_note(since, record),
+            false => streak::not_passing_note(record, &evidence.findings),
         }
+    }
+
+    fn passed_note(&self, state: &State, evidence: &Evidence, since: Timestamp) -> Option<Passed> {
+        let stored = evidence.passed.as_ref();
+        let replaces = match stored {
+            Some(stored) if !self.refines_notes => stored.replaces.clone(),
+            _ => self.spec.replaces.clone(),
+        };
+        let mut note = Passed { rule: self.rule.name().into(), replaces, ..Passed::default() };
+        if matches!(state, State::Waiting { .. } | State::Limited) && self.spec.hold_after.is_some() {
+            let noted = stored.and_then(|stored| stored.failing_since);
+            note.absent_since.clone_from(&evidence.absences);
+            note.failing_since = if self.refines_notes { evidence.dating.failure_note(since, noted) } else { noted };
+        }
+        let serving = matches!(state, State::Passing | State::Completed) && self.is_protected();
+        let has_news = !note.absent_since.is_empty() || note.failing_since.is_some();
+        (stored.is_some() || serving || has_news).then_some(note)
+    }
+
+    fn has_delay(&self) -> bool {
+        self.spec.hold_after.is_some() || self.spec.release_after.is_some()
+    }
+
+    /// Whether the rule treats nodes in service more gently than new ones.
+    fn is_protected(&self) -> bool {
+        self.spec.hold_after.is_some() || self.spec.max_held.is_some()
+    }
+
+    /// Whether a node that the rule does not hold has been taking pods, and is not just joining.
+    pub(super) fn takes_pods(&self, time: &mut Horizon) -> bool {
+        predates(self.node, self.rule)
+            || self.inherited.passed
+            || self.passed().is_some()
+            || self.has_been_running(time)
     }
 
     /// A node that joined while the rule was in dry run or suspended has no `passed-` note, yet it has been taking pods.
     fn has_been_running(&self, time: &mut Horizon) -> bool {
-        let protected = self.spec.hold_after.is_some() || self.spec.max_held.is_some();
-        protected && self.node.meta.creation_timestamp.is_some_and(|born| time.reached(after(born, NEW_FOR)))
+        self.node.meta.creation_timestamp.is_some_and(|born| time.reached(after(born, NEW_FOR)))
     }
 
     fn glass(&self, time: &mut Horizon) -> Option<State> {
@@ -220,21 +314,46 @@ impl Case<'_> {
         both_existed.filter(|_| self.spec.dry_run).unwrap_or(Time::from(time.now).0)
     }
 
-    fn marker(&self) -> Option<Marker> {
-        let own =
-            [self.rule.uid(), self.rule.name()].iter().any(|owner| Mark::Completed.get(self.node, owner).is_some());
-        // Completion is copied at the takeover only. Later, a reboot may have voided the copy.
-        let first_sight = [Mark::Held, Mark::Boot].iter().all(|mark| mark.get(self.node, self.rule.uid()).is_none());
-        let completed = self.spec.is_bootstrap() && (own || first_sight && self.inherited.completed);
-        completed.then(|| Marker { rule: self.rule.name().into(), timed_out: false })
+    fn is_completed(&self, rebooted: bool, glass: Option<&State>) -> bool {
+        let has = |mark: Mark, owner| mark.get(self.node, owner).is_some();
+        let (uid, inherited) = (self.rule.uid(), &self.inherited);
+        let own = has(Mark::Completed, uid) || has(Mark::Completed, self.rule.name());
+        let holds = has(Mark::Held, uid) && glass.is_none();
+        // Once the rule has a boot note, a reboot may have voided an earlier copy of a relative's completion.
+        let at_takeover = inherited.completed && !holds && !has(Mark::Boot, uid);
+        let since_boot = inherited.completed_in_this_boot && !holds;
+        self.spec.is_bootstrap() && ((own || at_takeover) && !rebooted || since_boot)
+    }
+
+    fn marker(&self, timed_out: bool) -> Marker {
+        Marker { rule: self.rule.name().into(), timed_out, replaces: self.spec.replaces.clone() }
     }
 
     fn passed(&self) -> Option<Passed> {
         let present = Mark::Passed.get(self.node, self.rule.uid()).is_some();
-        let inherited = self.inherited.passed && (self.spec.hold_after.is_some() || self.spec.max_held.is_some());
-        let stored: Passed = Mark::Passed.read(self.node, self.rule.uid()).unwrap_or_default();
-        (present || inherited).then(|| Passed { rule: self.rule.name().into(), ..stored })
+        let inherited = self.inherited.passed && self.is_protected();
+        (present || inherited).then(|| Mark::Passed.read(self.node, self.rule.uid()).unwrap_or_default())
     }
+}
+
+impl Record {
+    /// The record for a taint of `rule` that is on `node` with none.
+    pub(super) fn adopting(node: &Node, rule: &Rule, spec: &RuleSpec, now: Timestamp) -> Self {
+        Self {
+            rule: rule.name().into(),
+            taint: spec.taint.id(),
+            since: Time::from(now).0,
+            adopted: true,
+            in_service: predates(node, rule) || Mark::Passed.get(node, rule.uid()).is_some(),
+            replaces: spec.replaces.clone(),
+            timed_out: false,
+            passing: None,
+        }
+    }
+}
+
+fn predates(node: &Node, rule: &Rule) -> bool {
+    node.meta.creation_timestamp.is_some_and(|born| rule.meta.creation_timestamp.is_none_or(|made| born <= made))
 }
 
 pub(super) fn overridden_until(node: &Node, time: &mut Horizon) -> Option<Timestamp> {

@@ -7,11 +7,13 @@ use jiff::Timestamp;
 use super::{Action, Decision, Plan, Step, decide::Notes};
 use crate::{
     api::{Effect, Node, Rule, RuleSpec, Taint, TaintId, Time},
-    marks::{self, Mark, Record},
-    text,
+    marks::{self, Mark, Marker, Record},
+    room, text,
 };
 
 pub(super) const GLASS: &str = "the rule is suspended or the node released by hand";
+const FULL: &str = "The Node's annotations are at Kubernetes' limit of 256 KiB, so some of the rules' notes are left out. \
+    Taints are still added and removed, but completion and reboots may go unnoted. Remove other annotations to make room";
 
 /// One rule's wish for a taint.
 struct Vote {
@@ -28,6 +30,8 @@ pub(super) struct Draft<'a> {
     pub dropped: Vec<Record>,
     holds: BTreeMap<TaintId, Vec<(Vote, &'a Taint)>>,
     releases: BTreeMap<TaintId, Vec<Vote>>,
+    /// By key, the UID of the rule for which an annotation changes.
+    owners: BTreeMap<String, String>,
 }
 
 impl<'a> Draft<'a> {
@@ -39,6 +43,7 @@ impl<'a> Draft<'a> {
             dropped: Vec::new(),
             holds: BTreeMap::new(),
             releases: BTreeMap::new(),
+            owners: BTreeMap::new(),
         }
     }
 
@@ -57,7 +62,7 @@ impl<'a> Draft<'a> {
     pub fn step_back(&mut self, rule: &Rule, unrecorded: bool, why: &str) {
         let own = rule.spec.as_ref().ok().filter(|_| unrecorded).map(|spec| spec.taint.id());
         if let Some(taint) = self.recorded_taint(rule).or(own) {
-            let record = Mark::Held.read::<Record>(self.node, rule.uid());
+            let record = Mark::Held.read(self.node, rule.uid()).or_else(|| self.unrecorded_hold(rule));
             self.dropped.extend(record.map(|record| Record {
                 rule: rule.name().into(),
                 taint: taint.clone(),
@@ -66,6 +71,14 @@ impl<'a> Draft<'a> {
             self.let_go(taint, rule.uid(), rule.name(), || why.into());
         }
         self.annotate(rule.uid(), Mark::Held, None);
+    }
+
+    /// Upstream keeps no records, yet its taints are holds, which a relative is to take over.
+    fn unrecorded_hold(&self, rule: &Rule) -> Option<Record> {
+        let spec = rule.spec.as_ref().ok().filter(|spec| self.node.has_taint(&spec.taint.id()))?;
+        let mut records = Mark::Held.all(self.node).filter_map(|(_, text)| serde_json::from_str::<Record>(text).ok());
+        let is_anothers = records.any(|record| spec.taint.is(&record.taint));
+        (!is_anothers).then(|| Record::adopting(self.node, rule, spec, self.now))
     }
 
     pub fn forget_deleted(&mut self, rule: &Rule) {
@@ -92,18 +105,37 @@ impl<'a> Draft<'a> {
     /// A displaced rule keeps up with reboots, so that after a rollback it neither trusts an old completion nor
     /// holds a node for a reboot that is long over.
     pub fn follow_reboot(&mut self, rule: &Rule, spec: &RuleSpec) {
-        if let (Some(note), true) = super::reboot::boot(self.node, rule, spec, None) {
+        let Some(stored) = Mark::Boot.read(self.node, rule.uid()) else { return };
+        let (note, rebooted) = super::reboot::boot(self.node, rule, spec, None);
+        if let Some(note) = note.filter(|note| *note != stored) {
             self.annotate(rule.uid(), Mark::Boot, Some(marks::encode(&note)));
+        }
+        if rebooted {
             self.annotate(rule.uid(), Mark::Completed, None);
         }
     }
 
+    /// A marker of ours from before markers had `replaces` could not pass completion back once its rule is gone.
+    pub fn refine_marker(&mut self, rule: &Rule, spec: &RuleSpec) {
+        let is_changing = self.plan.edit.annotations.contains_key(&Mark::Completed.key(rule.uid()));
+        if let Some(stored) = Mark::Completed.read::<Marker>(self.node, rule.uid())
+            && !is_changing
+            && stored.rule == rule.name()
+            && stored.replaces != spec.replaces
+        {
+            let marker = Marker { replaces: spec.replaces.clone(), ..stored };
+            self.annotate(rule.uid(), Mark::Completed, Some(marks::encode(&marker)));
+        }
+    }
+
     pub fn swap_legacy_marker(&mut self, rule: &Rule) {
-        if rule.enforcing().is_some_and(RuleSpec::is_bootstrap) && Mark::Completed.get(self.node, rule.name()).is_some()
+        if let Some(spec) = rule.enforcing().filter(|spec| spec.is_bootstrap())
+            && Mark::Completed.get(self.node, rule.name()).is_some()
+            && !room::is_tight(self.node)
         {
             self.set(rule.uid(), Mark::Completed.key(rule.name()), None);
             if Mark::Completed.get(self.node, rule.uid()).is_none() {
-                let marker = marks::Marker { rule: rule.name().into(), timed_out: false };
+                let marker = Marker { rule: rule.name().into(), timed_out: false, replaces: spec.replaces.clone() };
                 self.annotate(rule.uid(), Mark::Completed, Some(marks::encode(&marker)));
             }
         }
@@ -155,7 +187,14 @@ impl<'a> Draft<'a> {
         }
     }
 
-    pub fn finish(mut self) -> Plan {
+    /// `stored` is the Node as the API server has it, without the records that only `memory` holds.
+    pub fn finish(mut self, stored: &Node) -> Plan {
+        self.settle_taints();
+        self.settle_annotations(stored);
+        self.plan
+    }
+
+    fn settle_taints(&mut self) {
         let step = |action, taint: &TaintId, vote: &Vote| Step {
             action,
             rule: vote.rule.clone(),
@@ -178,7 +217,34 @@ impl<'a> Draft<'a> {
             self.plan.steps.extend(first.map(|vote| step(Action::Removed, id, vote)));
             self.plan.work.extend(votes.iter().map(|vote| vote.uid.clone()));
         }
-        self.plan
+    }
+
+    /// Cuts the annotations down to what the Node has room for, and remembers the records that it has none for.
+    fn settle_annotations(&mut self, stored: &Node) {
+        let Plan { edit, memory, .. } = &mut self.plan;
+        let remembered =
+            self.node.meta.annotations.iter().filter(|(key, value)| stored.meta.annotations.get(*key) != Some(value));
+        for (key, value) in remembered {
+            let change = edit.annotations.entry(key.clone()).or_insert_with(|| Some(value.clone()));
+            // If the patch that removes the taint fails, the next plan has to know whose it was.
+            if let Some((uid, record)) = as_record(key, value)
+                && change.is_none()
+                && edit.remove.contains(&record.taint)
+            {
+                memory.unwritten.insert(uid, record);
+            }
+        }
+        edit.annotations.retain(|key, value| stored.meta.annotations.get(key) != value.as_ref());
+        let left_out = room::fit(stored, &mut edit.annotations);
+        memory.unwritten.extend(left_out.iter().filter_map(|(key, value)| as_record(key, value)));
+        if !left_out.is_empty() {
+            self.plan.notices.push(FULL.into());
+        }
+        let owner = |key: &String| self.owners.get(key).map(String::as_str).or(Mark::Held.owner(key)).map(String::from);
+        self.plan.work.extend(self.plan.edit.annotations.keys().filter_map(owner));
+        if self.plan.edit.is_empty() {
+            self.plan.steps.clear();
+        }
     }
 
     /// The only way to remove a taint, so the only place that must check its prefix.
@@ -210,8 +276,13 @@ impl<'a> Draft<'a> {
         if self.node.meta.annotations.get(&key) == value.as_ref() {
             self.plan.edit.annotations.remove(&key);
         } else {
+            self.owners.insert(key.clone(), uid.into());
             self.plan.edit.annotations.insert(key, value);
-            self.plan.work.insert(uid.into());
         }
     }
+}
+
+/// An annotation as the rule's UID and its hold record, if it is one.
+fn as_record(key: &str, value: &str) -> Option<(String, Record)> {
+    Some((Mark::Held.owner(key)?.into(), serde_json::from_str(value).ok()?))
 }

@@ -7,6 +7,9 @@ use crate::api::Span;
 /// A timestamp further ahead than this is not believed.
 const TOLERATED_SKEW: SignedDuration = SignedDuration::from_secs(60);
 
+/// How far two processes that follow the API server's `Date` header can disagree.
+pub(super) const CLOCK_GRAIN: SignedDuration = SignedDuration::from_secs(2);
+
 pub(super) struct Horizon {
     pub now: Timestamp,
     /// The first moment at which one of the comparisons made so far would come out differently.
@@ -33,6 +36,11 @@ impl Horizon {
     /// `time`, unless it is too far ahead to believe.
     pub fn credible(&mut self, time: Option<Timestamp>) -> Option<Timestamp> {
         time.filter(|time| self.within(*time, TOLERATED_SKEW))
+    }
+
+    /// `time`, unless it has yet to come.
+    pub fn past(&mut self, time: Option<Timestamp>) -> Option<Timestamp> {
+        time.filter(|time| self.within(*time, CLOCK_GRAIN))
     }
 
     /// When a delay that began at `start` ends, or `None` if it has. With no credible start, it has.

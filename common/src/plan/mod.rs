@@ -1,41 +1,49 @@
 //! The one function that decides: `plan(node, rules, now)`. It has no I/O and no clock.
 //!
 //! ```text
-//! roles    each rule's part on this node: deciding, leaving, frozen, ...
-//! decide   for each deciding rule: hold or let go (conditions, lineage, horizon)
+//! roles    each rule's part on this node: deciding, leaving, frozen, ... (lineage)
+//! family   what a deciding rule takes over from those that give way
+//! decide   for each deciding rule: hold or let go (conditions, reboot, streak, doubt, horizon)
 //! draft    all of that as one edit of the Node
 //! ```
 
 mod conditions;
 mod decide;
+mod doubt;
 mod draft;
 mod edit;
+mod family;
 mod horizon;
+mod insight;
 mod lineage;
 #[cfg(test)]
 mod properties;
 mod reason;
 mod reboot;
 mod roles;
+mod streak;
 #[cfg(test)]
 mod tests;
 
-use std::{collections::BTreeSet, fmt, sync::Arc};
+use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
 
 pub use conditions::{Finding, Presence};
 pub use decide::{Decision, State};
+pub use doubt::PutOff;
 pub use edit::Edit;
+pub use insight::{Insight, Memory, NewRules, ProbeState};
 use jiff::Timestamp;
 pub use lineage::{displaces, leads_to};
 
 use self::{
     decide::{Case, decide},
     draft::Draft,
+    family::Family,
     horizon::Horizon,
     roles::Role,
 };
 use crate::{
-    api::{Node, Rule, Taint, TaintId, names::is_uid},
+    api::{Node, Rule, RuleSpec, Taint, TaintId, names::is_uid},
     marks::{self, Mark, Record},
 };
 
@@ -127,6 +135,8 @@ pub struct Plan {
     pub notices: Vec<String>,
     /// When to plan again even if nothing changes.
     pub wake: Option<Timestamp>,
+    /// For the `Insight` of the next plan.
+    pub memory: Memory,
 }
 
 impl Plan {
@@ -142,31 +152,93 @@ impl Plan {
     }
 }
 
+/// The plan of a process that knows only the Node and the rules.
 pub fn plan(node: &Node, rules: &[Arc<Rule>], now: Timestamp, actor: Actor<'_>) -> Plan {
-    let mut time = Horizon::new(now);
-    let mut draft = Draft::new(node, now);
-    let roles = roles::assign(node, rules, actor);
-    let deciders: Vec<_> = rules.iter().zip(&roles).filter_map(|(rule, role)| Some((rule, role.deciding()?))).collect();
-    let decided = |taint: &TaintId| deciders.iter().any(|(_, spec)| spec.taint.is(taint));
-    let overridden = decide::overridden_until(node, &mut time).is_some();
+    plan_with(node, rules, now, actor, &Insight::default())
+}
 
+pub fn plan_with(stored: &Node, rules: &[Arc<Rule>], now: Timestamp, actor: Actor<'_>, insight: &Insight) -> Plan {
+    let node = &*with_remembered_records(stored, &insight.memory);
+    let mut time = Horizon::new(now);
+    let roles = roles::assign(node, rules, actor);
+    let gone = gone_rules(node, rules);
+    let scene = Scene {
+        node,
+        actor,
+        insight,
+        deciders: rules.iter().zip(&roles).filter_map(|(rule, role)| Some((&**rule, role.deciding()?))).collect(),
+        family: Family::new(node, rules, &roles, &gone),
+        overridden: decide::overridden_until(node, &mut time).is_some(),
+    };
+
+    let mut draft = Draft::new(node, now);
+    gone.iter().for_each(|uid| scene.forget(uid, &mut draft));
+    for (rule, role) in rules.iter().zip(&roles) {
+        scene.give_way(rule, *role, &mut draft);
+    }
+    let dropped = std::mem::take(&mut draft.dropped);
+    let judged = rules.iter().zip(&roles).map(|(rule, role)| scene.judge(rule, *role, &dropped, &mut draft, &mut time));
+    let verdicts = judged.collect();
+    draft.plan.notices.extend(marks::release_until(node).and_then(Result::err));
+    Plan { verdicts, wake: time.wake, ..draft.finish(stored) }
+}
+
+/// The Node as it would be with room for its records. One whose taint never landed, or is gone, is forgotten.
+fn with_remembered_records<'a>(stored: &'a Node, memory: &Memory) -> Cow<'a, Node> {
+    let mut node = Cow::Borrowed(stored);
+    for (uid, record) in memory.unwritten.iter().filter(|(_, record)| stored.has_taint(&record.taint)) {
+        node.to_mut().meta.annotations.insert(Mark::Held.key(uid), marks::encode(record));
+    }
+    node
+}
+
+/// The UIDs on `node` that none of `rules` has.
+fn gone_rules<'a>(node: &'a Node, rules: &[Arc<Rule>]) -> BTreeSet<&'a str> {
     let owners = Mark::OF_RULES.iter().flat_map(|mark| mark.all(node)).map(|(owner, _)| owner);
     let known = |owner: &str| rules.iter().any(|rule| rule.uid() == owner || rule.name() == owner);
-    for uid in owners.filter(|owner| is_uid(owner) && !known(owner)).collect::<BTreeSet<_>>() {
-        draft.forget_gone(uid);
+    owners.filter(|owner| is_uid(owner) && !known(owner)).collect()
+}
+
+/// What is the same for every rule in one plan.
+struct Scene<'a> {
+    node: &'a Node,
+    actor: Actor<'a>,
+    insight: &'a Insight,
+    deciders: Vec<(&'a Rule, &'a RuleSpec)>,
+    family: Family<'a>,
+    /// The Node's `release-until` is in force.
+    overridden: bool,
+}
+
+impl<'a> Scene<'a> {
+    fn forget(&self, uid: &str, draft: &mut Draft<'_>) {
+        if self.overridden || !self.family.has_deferred_relative(uid) {
+            draft.forget_gone(uid);
+        } else if let Some(record) = Mark::Held.read::<Record>(self.node, uid) {
+            draft.keep(record.taint);
+        }
     }
-    for (rule, role) in rules.iter().zip(&roles) {
-        let glass = overridden || rule.is_suspended();
+
+    /// Sees to what a rule that does not decide has on the node.
+    fn give_way(&self, rule: &Rule, role: Role<'_>, draft: &mut Draft<'_>) {
+        let glass = self.overridden || rule.is_suspended();
+        let decided = |taint: &TaintId| self.deciders.iter().any(|(_, spec)| spec.taint.is(taint));
         match role {
-            Role::Deciding(_) => {}
+            Role::Deciding(_) => draft.plan.notices.extend(rule.suspend_fault()),
+            Role::Deferred(_) if glass => return draft.step_back(rule, true, draft::GLASS),
+            Role::Deferred(spec) => return draft.keep(spec.taint.id()),
+            // Only the leader can hand its notes over.
+            Role::Deleted | Role::Unselected | Role::Displaced { .. }
+                if !glass && self.family.has_deferred_relative(rule.uid()) =>
+            {
+                return draft.plan.kept.extend(draft.recorded_taint(rule));
+            }
             Role::Deleted => draft.forget_deleted(rule),
             Role::Unselected => draft.step_back(rule, false, "the rule no longer selects the node"),
             Role::Displaced { spec, by } => {
                 draft.step_back(rule, !decided(&spec.taint.id()), &format!("rule '{by}' replaces it"));
                 draft.follow_reboot(rule, spec);
             }
-            Role::Deferred(_) if glass => draft.step_back(rule, true, draft::GLASS),
-            Role::Deferred(spec) => draft.keep(spec.taint.id()),
             Role::Previewing(_) | Role::Unreadable => match draft.recorded_taint(rule) {
                 Some(_) if glass => draft.step_back(rule, false, draft::GLASS),
                 Some(taint) if decided(&taint) => draft.step_back(rule, false, "an enforcing rule took the taint over"),
@@ -174,43 +246,52 @@ pub fn plan(node: &Node, rules: &[Arc<Rule>], now: Timestamp, actor: Actor<'_>) 
                 None => {}
             },
         }
-        if !matches!(role, Role::Deferred(_)) {
-            draft.swap_legacy_marker(rule);
-        }
-        draft.plan.notices.extend(rule.suspend_fault().filter(|_| role.deciding().is_some()));
+        draft.swap_legacy_marker(rule);
     }
 
-    let dropped: Vec<Record> = std::mem::take(&mut draft.dropped);
-    let mut verdicts = Vec::with_capacity(rules.len());
-    for (rule, role) in rules.iter().zip(roles) {
-        let case = |spec, may_adopt, granted| Case {
-            node,
+    fn judge(
+        &self,
+        rule: &Rule,
+        role: Role<'a>,
+        dropped: &[Record],
+        draft: &mut Draft<'a>,
+        time: &mut Horizon,
+    ) -> Verdict {
+        let spec = match role {
+            Role::Deciding(spec) | Role::Previewing(spec) => spec,
+            Role::Unselected => return Verdict::Unselected,
+            Role::Deleted => return Verdict::Deleted,
+            Role::Unreadable => return Verdict::Unreadable,
+            Role::Deferred(_) => return Verdict::Deferred,
+            Role::Displaced { by, .. } => return Verdict::Displaced { by: by.into() },
+        };
+        let case = Case {
+            node: self.node,
             rule,
             spec,
-            inherited: lineage::inheritance(node, rules, rule, spec, &dropped),
-            may_adopt,
-            granted,
+            insight: self.insight,
+            inherited: self.family.inheritance(rule, spec, dropped),
+            may_adopt: spec.dry_run || !self.is_claimed(rule, &spec.taint.id(), draft),
+            granted: spec.dry_run
+                || matches!(self.actor, Actor::Leader { granted } if granted.iter().any(|uid| uid == rule.uid())),
+            refines_notes: matches!(self.actor, Actor::Agent),
         };
-        verdicts.push(match role {
-            Role::Deciding(spec) => {
-                let taint = spec.taint.id();
-                let mut rivals =
-                    deciders.iter().filter(|(other, theirs)| other.uid() != rule.uid() && theirs.taint.is(&taint));
-                let claimed = draft.plan.kept.contains(&taint)
-                    || rivals.any(|(other, _)| Mark::Held.read::<Record>(node, other.uid()).is_some());
-                let granted = matches!(actor, Actor::Leader { granted } if granted.iter().any(|uid| uid == rule.uid()));
-                let (decision, notes) = decide(&case(spec, !claimed, granted), &mut time);
-                draft.enforce(rule, spec, &decision, &notes);
-                Verdict::Enforced(decision)
-            }
-            Role::Previewing(spec) => Verdict::Preview(decide(&case(spec, true, true), &mut time).0),
-            Role::Unselected => Verdict::Unselected,
-            Role::Deleted => Verdict::Deleted,
-            Role::Unreadable => Verdict::Unreadable,
-            Role::Deferred(_) => Verdict::Deferred,
-            Role::Displaced { by, .. } => Verdict::Displaced { by: by.into() },
-        });
+        let (decision, notes) = decide(&case, time);
+        draft.plan.memory.streaks.extend(notes.streak.map(|streak| (rule.uid().into(), streak)));
+        if spec.dry_run {
+            return Verdict::Preview(decision);
+        }
+        draft.enforce(rule, spec, &decision, &notes);
+        if case.refines_notes && !spec.replaces.is_empty() {
+            draft.refine_marker(rule, spec);
+        }
+        Verdict::Enforced(decision)
     }
-    draft.plan.notices.extend(marks::release_until(node).and_then(Result::err));
-    Plan { verdicts, wake: time.wake, ..draft.finish() }
+
+    /// Whether a rule other than `rule` accounts for `taint`.
+    fn is_claimed(&self, rule: &Rule, taint: &TaintId, draft: &Draft<'_>) -> bool {
+        let mut rivals = self.deciders.iter().filter(|(other, spec)| other.uid() != rule.uid() && spec.taint.is(taint));
+        draft.plan.kept.contains(taint)
+            || rivals.any(|(other, _)| Mark::Held.read::<Record>(self.node, other.uid()).is_some())
+    }
 }

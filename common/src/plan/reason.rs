@@ -8,6 +8,9 @@ impl Decision {
         match self.state {
             State::Suspended => "the rule is suspended".into(),
             State::Overridden { until } => format!("the node is released by hand until {until}"),
+            State::Held { until: None, .. } if self.passes => {
+                "the conditions pass, but a probe has yet to confirm that".into()
+            }
             State::Held { until: Some(_), .. } => "the conditions have yet to pass for releaseAfter".into(),
             _ if self.passes => "the conditions pass".into(),
             State::Completed => "bootstrap is over".into(),

@@ -49,12 +49,11 @@ pub(super) fn assign<'a>(node: &Node, rules: &'a [Arc<Rule>], actor: Actor<'_>) 
             Role::Unselected
         }
         Ok(spec) => {
-            let mut successors = replacing.iter().filter(|newer| displaces(rules, newer, rule));
-            if deferred(rule) || successors.clone().any(|newer| deferred(newer)) {
-                return Role::Deferred(spec);
-            }
-            match successors.by_ref().map(|newer| newer.name()).min() {
+            let successors = replacing.iter().filter(|newer| displaces(rules, newer, rule));
+            match successors.clone().map(|newer| newer.name()).min() {
+                Some(_) if successors.clone().any(|newer| deferred(newer)) => Role::Deferred(spec),
                 Some(by) => Role::Displaced { spec, by },
+                None if deferred(rule) => Role::Deferred(spec),
                 None => Role::Deciding(spec),
             }
         }

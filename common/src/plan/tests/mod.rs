@@ -1,10 +1,15 @@
 //! Stories of one node, a plan at a time.
 
+mod delays;
+mod doubts;
+mod handover;
+mod room;
+
 use std::sync::Arc;
 
 use serde_json::{Value, json};
 
-use super::{Action, Actor, Plan, State, Verdict, plan};
+use super::{Action, Actor, Insight, Plan, State, Verdict, plan, plan_with};
 use crate::{
     api::{Node, Rule, Status, Status::*},
     fixtures::{at, deleted, node, rule, set_condition, uid},
@@ -14,16 +19,28 @@ use crate::{
 struct Story {
     node: Node,
     rules: Vec<Arc<Rule>>,
+    insight: Insight,
+    /// One process makes all the plans. Otherwise each is made by one that has just started.
+    remembers: bool,
 }
 
 impl Story {
     /// A node that is older than its rule `r`, so in service.
     fn old(changes: Value) -> Self {
-        Self { node: node("n", -100), rules: vec![rule("r", changes)] }
+        Self { node: node("n", -100), rules: vec![rule("r", changes)], insight: Insight::default(), remembers: false }
     }
 
     fn new(changes: Value) -> Self {
         Self { node: node("n", 1), ..Self::old(changes) }
+    }
+
+    fn watched(self) -> Self {
+        Self { remembers: true, ..self }
+    }
+
+    fn restart(&mut self) -> &mut Self {
+        self.insight = Insight::default();
+        self
     }
 
     fn set(&mut self, status: Status, time: i64) -> &mut Self {
@@ -42,7 +59,10 @@ impl Story {
     }
 
     fn run_as(&mut self, time: i64, actor: Actor<'_>) -> Plan {
-        let planned = plan(&self.node, &self.rules, at(time), actor);
+        let planned = plan_with(&self.node, &self.rules, at(time), actor, &self.insight);
+        if self.remembers {
+            self.insight.memory = planned.memory.clone();
+        }
         self.node = planned.edit.applied_to(&self.node);
         planned
     }
@@ -54,6 +74,21 @@ impl Story {
     fn held(&mut self, time: i64) -> bool {
         self.run(time);
         !self.node.taints.is_empty()
+    }
+
+    fn keys(&self) -> Vec<&str> {
+        self.node.taints.iter().map(|taint| taint.key.trim_start_matches(marks::PREFIX)).collect()
+    }
+
+    fn reboot(&mut self) -> &mut Self {
+        self.node.boot_id += "+";
+        self
+    }
+
+    /// Moves the heartbeat of every condition, and nothing else.
+    fn beat(&mut self, time: i64) -> &mut Self {
+        self.node.conditions.iter_mut().for_each(|condition| condition.last_heartbeat_time = Some(at(time)));
+        self
     }
 
     fn has(&self, mark: Mark, rule: &str) -> bool {
@@ -153,7 +188,7 @@ fn nothing_is_stranded() {
 
 #[test]
 fn a_forged_record_cannot_remove_a_foreign_taint() {
-    let mut story = Story { node: node("n", 0), rules: vec![] };
+    let mut story = Story { rules: vec![], ..Story::old(json!({})) };
     let forged = r#"{"rule":"x","taint":{"key":"dedicated","effect":"NoSchedule"},"since":"2027-01-15T08:00:00Z"}"#;
     let planned = story.taint("dedicated").annotate(&Mark::Held.key(&uid("x")), forged).run(1);
     assert_eq!((story.node.taints.len(), story.node.meta.annotations.len()), (1, 0));
@@ -214,7 +249,6 @@ fn hold_after_delays_only_nodes_in_service() {
     let waiting = story.set(False, 10).run(39);
     assert_eq!((waiting.edit.is_empty(), waiting.wake), (true, Some(at(40))));
     assert!(story.held(40));
-    assert!(Story::old(delayed()).set(False, 100).held(10), "a timestamp over a minute ahead has elapsed");
 }
 
 #[test]

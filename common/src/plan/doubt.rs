@@ -1,0 +1,104 @@
+//! Holds and releases that are put off, because the conditions that call for them are known to be out of date.
+
+use jiff::Timestamp;
+
+use super::{
+    Finding, Presence, ProbeState,
+    conditions::passes,
+    decide::Case,
+    horizon::{Horizon, after},
+};
+use crate::{
+    api::{Policy, Span, Wanted},
+    marks::{Mark, ProbeRecord},
+};
+
+/// How long after an outage a writer may take to report a change. Agents retry within 25 s, and kubelet within 10.
+const CATCH_UP: Span = Span::from_secs(30);
+/// How long after an outage a writer may take to renew a heartbeat.
+const HEARTBEAT: Span = Span::from_secs(300);
+
+/// Why a node that fails is not held yet.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum PutOff {
+    /// A probe has no result yet, or has one that is not on the Node.
+    ForProbe,
+    /// Nobody could renew a heartbeat while the API server was away.
+    ForOutage,
+}
+
+impl Case<'_> {
+    /// Whether the node passes on conditions that are not known to be out of date.
+    pub(super) fn surely_passes(&self, findings: &[Finding]) -> bool {
+        let discounted = self.spec.conditions.iter().zip(findings).map(|(wanted, finding)| Finding {
+            satisfied: finding.satisfied && (finding.presence == Presence::Absent || !self.is_outdated(wanted)),
+            ..*finding
+        });
+        passes(self.spec.policy(), &discounted.collect::<Vec<_>>())
+    }
+
+    fn is_outdated(&self, wanted: &Wanted) -> bool {
+        let node = self.node;
+        if let Some(state) = self.insight.probes.get(&wanted.kind) {
+            return *state != ProbeState::Confirmed;
+        }
+        let records = Mark::Probe.all(node).filter_map(|(_, text)| serde_json::from_str::<ProbeRecord>(text).ok());
+        records.filter(|record| record.condition_type == wanted.kind).any(|record| record.predates_boot_of(node))
+    }
+
+    /// When a delay that began at `since` ends, or `None` if it has. One that spans an outage lasts until the
+    /// conditions' writers have had time to say what happened meanwhile.
+    pub(super) fn delay_ends(&self, since: Timestamp, delay: Option<Span>, time: &mut Horizon) -> Option<Timestamp> {
+        let end = after(since, delay.filter(|delay| !delay.get().is_zero())?);
+        let is_confirmed = |wanted: &Wanted| self.insight.probes.get(&wanted.kind) == Some(&ProbeState::Confirmed);
+        let end = match self.insight.outage_ended {
+            Some(ended) if since <= ended && !self.spec.conditions.iter().all(is_confirmed) => {
+                end.max(after(ended, CATCH_UP))
+            }
+            _ => end,
+        };
+        (!time.reached(end)).then_some(end)
+    }
+
+    /// Until when a new hold is put off, and why, if the node would pass but for conditions that have an excuse.
+    pub(super) fn put_off(&self, findings: &[Finding], time: &mut Horizon) -> Option<(Timestamp, PutOff)> {
+        let failing = self.spec.conditions.iter().zip(findings).filter(|(_, finding)| !finding.satisfied);
+        let excuses = failing.map(|(wanted, finding)| self.excuse(wanted, finding.presence, time));
+        // `None` sorts first.
+        match self.spec.policy() {
+            Policy::AllOf => excuses.min().flatten(),
+            Policy::AnyOf => excuses.max().flatten(),
+        }
+    }
+
+    fn excuse(&self, wanted: &Wanted, presence: Presence, time: &mut Horizon) -> Option<(Timestamp, PutOff)> {
+        let state = self.insight.probes.get(&wanted.kind);
+        let for_probe = match (state, presence) {
+            (_, Presence::BeforeReboot) => return None,
+            (Some(ProbeState::Unsettled(status)), _) if *status == wanted.required_status => {
+                // It lasts until the probe's state changes, which is no deadline.
+                let applies = presence != Presence::Absent || self.takes_pods(time);
+                return applies.then_some((Timestamp::MAX, PutOff::ForProbe));
+            }
+            (Some(ProbeState::Unheard { until }), _) if presence == Presence::Stale || self.takes_pods(time) => {
+                Some(self.insight.outage_ended.map_or(*until, |ended| after(ended, CATCH_UP).max(*until)))
+            }
+            _ => None,
+        };
+        let for_outage = self.insight.outage_ended.filter(|ended| self.only_missed_beats(wanted, presence, *ended));
+        let excuses = [
+            for_probe.map(|until| (until, PutOff::ForProbe)),
+            for_outage.map(|ended| (after(ended, HEARTBEAT), PutOff::ForOutage)),
+        ];
+        excuses.into_iter().flatten().max().filter(|(until, _)| !time.reached(*until))
+    }
+
+    /// Whether the condition is as wanted but stale, and its writer has not been heard from since `outage_ended`.
+    fn only_missed_beats(&self, wanted: &Wanted, presence: Presence, outage_ended: Timestamp) -> bool {
+        presence == Presence::Stale
+            && self.node.condition(&wanted.kind).is_some_and(|found| {
+                found.status == wanted.required_status
+                    && found.last_heartbeat_time.is_some_and(|beat| beat <= outage_ended)
+            })
+    }
+}
