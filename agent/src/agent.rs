@@ -27,14 +27,15 @@ pub async fn run(client: Client, name: &str, host: Host, view: View) -> Infallib
     loop {
         node.catch_up().await;
         rules.catch_up().await;
+        probes.take_waiting();
         view.show(node.current(), rules.settled(), probes.settled());
-        // Taints come first. After a write, both start over from the Node that it returned.
-        if enforcer.act(&mut node, &mut rules).await {
-            continue;
-        }
-        probes.catch_up().await;
-        view.show(node.current(), None, probes.settled());
-        if prober.act(&mut node, probes.settled(), enforcer.awaited()).await {
+        // The enforcer must know which conditions are behind their checks.
+        prober.follow(&node, &probes, enforcer.demands());
+        // Taints come first. After a call, all start over from the Node that it returned.
+        if enforcer.act(&mut node, &mut rules, &prober).await
+            || probes.catch_up().await
+            || prober.publish(&mut node, enforcer.demands()).await
+        {
             continue;
         }
         let deadlines = [node.deadline(), rules.deadline(), probes.deadline(), enforcer.deadline(), prober.deadline()];

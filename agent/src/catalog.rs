@@ -10,7 +10,7 @@ use std::{
 use readiness_common::{
     api::{Meta, Spec, Stored},
     client::{
-        Backoff, Client, Detail, Partial, optional, paths,
+        Backoff, Client, Detail, Error, Partial, optional, paths,
         watch::{Event, Lists, Watch},
     },
 };
@@ -57,6 +57,8 @@ pub struct Catalog<S> {
     watch: Watch<Partial>,
     entries: BTreeMap<String, Entry<S>>,
     listed: bool,
+    /// Why the watch is failing, while it is.
+    failure: Option<Error>,
     /// UIDs that the last list was asked about. Those that it lacked are gone for good.
     looked_for: BTreeSet<String>,
     tombstones: VecDeque<String>,
@@ -75,6 +77,7 @@ impl<S: Spec + Clone> Catalog<S> {
             watch: Watch::listing(client, path, Detail::Metadata, lists),
             entries: BTreeMap::new(),
             listed: false,
+            failure: None,
             looked_for: BTreeSet::new(),
             tombstones: VecDeque::new(),
             retry_at: None,
@@ -86,6 +89,15 @@ impl<S: Spec + Clone> Catalog<S> {
     /// All objects as they were at one moment, or `None` while a list or a changed spec is outstanding.
     pub fn settled(&self) -> Option<Vec<Arc<Stored<S>>>> {
         self.listed.then(|| self.entries.values().map(|entry| entry.matching().cloned()).collect())?
+    }
+
+    /// Whether changes are being missed, so that what `settled` returns may be out of date.
+    pub fn is_blind(&self) -> bool {
+        self.failure.is_some() && !self.lacks_crd()
+    }
+
+    pub fn lacks_crd(&self) -> bool {
+        self.failure.as_ref().is_some_and(Error::is_not_found)
     }
 
     /// Whether a UID that `settled` lacks is known to be gone, and not just too new for the watch.
@@ -108,18 +120,29 @@ impl<S: Spec + Clone> Catalog<S> {
         self.take(event);
     }
 
-    pub async fn catch_up(&mut self) {
+    /// Takes what the watch has delivered, with no call. True if there was anything.
+    pub fn take_waiting(&mut self) -> bool {
+        let mut any = false;
+        while let Some(event) = self.watch.ready() {
+            self.take(event);
+            any = true;
+        }
+        any
+    }
+
+    /// Also fetches the specs that have changed. True if anything was taken or fetched.
+    pub async fn catch_up(&mut self) -> bool {
+        let mut any = false;
         loop {
-            while let Some(event) = self.watch.ready() {
-                self.take(event);
-            }
+            any |= self.take_waiting();
             if !self.listed || self.retry_at.is_some_and(|time| time > Instant::now()) {
-                return;
+                return any;
             }
             self.retry_at = None;
             let Some(entry) = self.entries.values_mut().find(|entry| !entry.asked && entry.matching().is_none()) else {
                 break;
             };
+            any = true;
             // "No older than this" lets the server answer from its cache, without a read of etcd for every agent.
             let path = paths::with(
                 &paths::named(self.path, &entry.meta.name),
@@ -144,15 +167,20 @@ impl<S: Spec + Clone> Catalog<S> {
         } else if self.lagging_since.get_or_insert_with(Instant::now).elapsed() >= LAG {
             self.reread(BTreeSet::new());
         }
+        any
     }
 
     fn take(&mut self, event: Event<Partial>) {
         self.view.heard(self.feed, &event);
+        let was_failing = self.failure.take().is_some();
         match event {
             Event::Listed(all) => {
                 let mut before = std::mem::take(&mut self.entries);
                 for Partial { metadata } in all {
-                    let fetched = before.remove(&metadata.name).and_then(|entry| entry.fetched);
+                    // After a restore from backup, a generation can come round again with another spec.
+                    let is_same =
+                        |old: &Entry<S>| !was_failing || old.meta.resource_version == metadata.resource_version;
+                    let fetched = before.remove(&metadata.name).filter(is_same).and_then(|entry| entry.fetched);
                     self.insert(Entry { meta: metadata, fetched, asked: false });
                 }
                 self.listed = true;
@@ -167,7 +195,8 @@ impl<S: Spec + Clone> Catalog<S> {
                 self.tombstones.truncate(TOMBSTONES - 1);
                 self.tombstones.push_front(metadata.uid);
             }
-            Event::Alive | Event::Failed(_) => {}
+            Event::Alive => {}
+            Event::Failed(error) => self.failure = Some(error),
         }
     }
 
@@ -181,6 +210,6 @@ fn report<S>(stored: &Stored<S>) {
     if let Err(why) = &stored.spec {
         tracing::warn!(name = stored.name(), why, "cannot read this object; what it has on the node stays");
     } else if !stored.unknown_fields.is_empty() {
-        tracing::warn!(name = stored.name(), fields = ?stored.unknown_fields, "this agent is too old for the object; a rule is left to the backstop");
+        tracing::warn!(name = stored.name(), fields = ?stored.unknown_fields, "this agent is too old for the object; a rule is left to the backstop, and a probe is not run");
     }
 }

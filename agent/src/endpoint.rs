@@ -7,7 +7,7 @@ use procfs::{FromRead, Uptime};
 use readiness_common::{
     VERSION,
     api::Time,
-    explain::{Explanation, Paint, explain},
+    explain::{Explanation, Paint, explain_with},
     plan::Actor,
     serve::{self, Response},
     text,
@@ -57,7 +57,16 @@ pub fn route(view: &View, path: &str) -> Option<Response> {
 
 fn explanation(view: &View) -> Option<Explanation> {
     let known = view.known.lock();
-    Some(explain(&known.node.as_ref()?.node, known.rules.as_ref()?, &known.probes, view.clock.now(), Actor::Agent))
+    let (node, rules) = (&known.node.as_ref()?.node, known.rules.as_ref()?);
+    let mut explanation = explain_with(node, rules, &known.probes, view.clock.now(), Actor::Agent, &known.insight);
+    for probe in known.probes.iter().filter(|probe| !probe.unknown_fields.is_empty() && probe.selecting(node).is_some())
+    {
+        let fields = text::clean(&text::some_of(&probe.unknown_fields, 3), 200);
+        explanation
+            .warnings
+            .push(format!("This agent is too old for {fields}, so it does not run probe '{}'", probe.name()));
+    }
+    Some(explanation)
 }
 
 fn report(view: &View) -> Report {

@@ -1,21 +1,26 @@
 //! Plans, and carries the plan out as one patch once it can be trusted.
 
-use std::time::Duration;
+use std::{sync::Arc, time::Duration};
 
 use readiness_common::{
-    api::{Node, RuleSpec},
+    api::{Node, Rule, RuleSpec},
     client::{
         Backoff, Client, Error, Patch,
         events::{About, Events, Severity},
         paths,
     },
-    plan::{Actor, Plan, Presence, plan},
+    plan::{Actor, Insight, NewRules, Plan, plan_with},
     text,
 };
 use serde::de::IgnoredAny;
 use tokio::time::Instant;
 
-use crate::{catalog::Catalog, own_node::OwnNode, view::View};
+use crate::{
+    catalog::Catalog,
+    own_node::OwnNode,
+    probes::{Demands, Prober},
+    view::View,
+};
 
 const FAILURES_BEFORE_EVENT: u32 = 3;
 /// Another writer that has left us alone this long is not in a fight with us.
@@ -30,12 +35,16 @@ pub struct Enforcer {
     backoff: Backoff,
     failures: u32,
     failure_announced: bool,
-    /// The rules may be stale: they are the first list, or another writer has changed what we wrote.
+    /// The rules may be stale: they are the first list, their watch is failing, or another writer has changed what we wrote.
     doubting: bool,
     last_reread: Option<Instant>,
     rereads: Backoff,
     notices: Vec<String>,
-    awaited: Vec<String>,
+    /// The last that were settled.
+    rules: Vec<Arc<Rule>>,
+    new_rules: NewRules,
+    insight: Insight,
+    demands: Demands,
     may_patch: bool,
 }
 
@@ -54,7 +63,10 @@ impl Enforcer {
             last_reread: None,
             rereads: Backoff::starting_at(Duration::from_millis(100)),
             notices: Vec::new(),
-            awaited: Vec::new(),
+            rules: Vec::new(),
+            new_rules: NewRules::default(),
+            insight: Insight::default(),
+            demands: Demands::default(),
             may_patch: false,
         }
     }
@@ -63,31 +75,22 @@ impl Enforcer {
         self.wake
     }
 
-    /// Conditions that a rule ignores until their heartbeat moves.
-    pub fn awaited(&self) -> &[String] {
-        &self.awaited
+    /// As of the last plan.
+    pub fn demands(&self) -> &Demands {
+        &self.demands
     }
 
     /// True if it called the API server, so that the caches are worth another look.
-    pub async fn act(&mut self, own: &mut OwnNode, catalog: &mut Catalog<RuleSpec>) -> bool {
-        self.wake = None;
-        self.awaited.clear();
+    pub async fn act(&mut self, own: &mut OwnNode, catalog: &mut Catalog<RuleSpec>, prober: &Prober) -> bool {
+        let at_deadline = self.wake.take().is_some_and(|wake| wake <= Instant::now());
+        self.demands.awaited.clear();
+        self.follow_trail(own);
         let (Some(snapshot), Some(rules)) = (own.writable(), catalog.settled()) else { return false };
         let node = &snapshot.node;
-        let plan = plan(node, &rules, self.client.clock().now(), Actor::Agent);
-        self.wake = plan.wake.map(|time| self.client.clock().instant_of(time));
-        let decided =
-            rules.iter().zip(&plan.verdicts).filter_map(|(rule, verdict)| rule.enforcing().zip(verdict.enforced()));
-        // Until the reboot is on record, a new heartbeat would only be awaited in its turn.
-        let recorded = decided.filter(|(_, decision)| !decision.rebooted);
-        let findings = recorded.flat_map(|(spec, decision)| spec.conditions.iter().zip(&decision.findings));
-        self.awaited = findings
-            .filter(|(_, finding)| finding.presence == Presence::BeforeReboot)
-            .map(|(wanted, _)| wanted.kind.clone())
-            .collect();
+        let plan = self.plan(node, rules, prober);
         self.announce(node, &plan.notices);
 
-        self.doubting = (own.take_tampered() || self.doubting) && !plan.edit.is_empty();
+        self.doubting = (own.take_tampered() || catalog.is_blind() || self.doubting) && !plan.edit.is_empty();
         if plan.edit.is_empty() && self.may_patch {
             self.succeeded();
             return false;
@@ -101,6 +104,12 @@ impl Enforcer {
             self.pace_after_reread();
             return false;
         }
+        // Time alone calls for this, and time also passes in an outage. A patch sent into one could land at its end.
+        if at_deadline && !plan.edit.is_empty() {
+            self.wake = None;
+            own.check_contact().await;
+            return true;
+        }
         let outcome = if plan.edit.is_empty() { self.rehearse(node).await } else { self.apply(own, node, &plan).await };
         match outcome {
             Ok(()) => {
@@ -112,6 +121,37 @@ impl Enforcer {
             Err(error) => self.failed(node, &plan, &error),
         }
         true
+    }
+
+    /// A node that fails for one version only has still failed, which starts a delay anew.
+    fn follow_trail(&mut self, own: &mut OwnNode) {
+        let trail = own.take_trail();
+        if trail.has_gap {
+            self.insight.memory.break_off();
+        }
+        self.insight.outage_ended = own.outage_ended();
+        for version in trail.superseded {
+            if self.insight.memory.is_timing() {
+                let now = self.client.clock().now();
+                self.insight.memory = plan_with(&version.node, &self.rules, now, Actor::Agent, &self.insight).memory;
+            }
+        }
+    }
+
+    fn plan(&mut self, node: &Node, rules: Vec<Arc<Rule>>, prober: &Prober) -> Plan {
+        let now = self.client.clock().now();
+        let wanted = rules.iter().flat_map(|rule| &rule.spec).flat_map(|spec| &spec.conditions);
+        self.insight.probes = prober.states(node, wanted.map(|wanted| wanted.kind.as_str()));
+        self.new_rules.notice(&rules, now);
+        self.new_rules.expect_probes(node, &mut self.insight.probes);
+
+        let mut plan = plan_with(node, &rules, now, Actor::Agent, &self.insight);
+        self.insight.memory = std::mem::take(&mut plan.memory);
+        self.view.known.lock().insight.clone_from(&self.insight);
+        self.wake = plan.wake.map(|time| self.client.clock().instant_of(time));
+        self.demands = Demands::of(&rules, &plan);
+        self.rules = rules;
+        plan
     }
 
     async fn apply(&mut self, own: &mut OwnNode, node: &Node, plan: &Plan) -> Result<(), Error> {

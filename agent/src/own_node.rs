@@ -2,18 +2,22 @@
 
 use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
+use jiff::Timestamp;
 use readiness_common::{
-    api::Node,
+    api::{Node, Status},
     client::{
-        Backoff, Client, Detail, Error, Patch, optional, paths,
+        Backoff, Client, Contact, Detail, Error, Patch, optional, paths,
         watch::{Event, Watch},
     },
 };
-use serde::Deserialize;
+use serde::{Deserialize, de::IgnoredAny};
 use serde_json::{Value, value::RawValue};
 use tokio::time::Instant;
 
 use crate::view::{Feed, View};
+
+/// A read of one Node that takes this long was kept waiting by a server that had stopped.
+const STALLED: Duration = Duration::from_secs(5);
 
 /// The Node, and what only probes need of it.
 #[derive(Debug, Deserialize)]
@@ -28,6 +32,9 @@ pub struct Snapshot {
 pub struct Facts {
     pub allocatable: BTreeMap<String, String>,
     addresses: Vec<NodeAddress>,
+    /// Kubelet says so, or has gone quiet.
+    #[serde(skip)]
+    pub not_ready: bool,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -38,10 +45,16 @@ struct NodeAddress {
 }
 
 impl Facts {
-    pub fn ip(&self) -> Option<IpAddr> {
-        let of =
-            |kind| self.addresses.iter().filter(|each| each.r#type == kind).find_map(|each| each.address.parse().ok());
-        of("InternalIP").or_else(|| of("ExternalIP"))
+    /// The internal addresses, one for each family on a dual-stack node, or else the external ones.
+    pub fn ips(&self) -> Vec<IpAddr> {
+        let of = |kind| -> Vec<_> {
+            self.addresses
+                .iter()
+                .filter(|each| each.r#type == kind)
+                .filter_map(|each| each.address.parse().ok())
+                .collect()
+        };
+        Some(of("InternalIP")).filter(|found| !found.is_empty()).unwrap_or_else(|| of("ExternalIP"))
     }
 }
 
@@ -54,8 +67,19 @@ impl TryFrom<Box<RawValue>> for Snapshot {
             #[serde(default)]
             status: Facts,
         }
-        Ok(Self { node: serde_json::from_str(raw.get())?, facts: serde_json::from_str::<WithFacts>(raw.get())?.status })
+        let node: Node = serde_json::from_str(raw.get())?;
+        let not_ready = node.condition("Ready").is_some_and(|ready| ready.status != Status::True);
+        Ok(Self { node, facts: Facts { not_ready, ..serde_json::from_str::<WithFacts>(raw.get())?.status } })
     }
+}
+
+/// What became of the Node on its way to the current version.
+#[derive(Default)]
+pub struct Trail {
+    /// Versions were missed, before those in `superseded`.
+    pub has_gap: bool,
+    /// Oldest first.
+    pub superseded: Vec<Arc<Snapshot>>,
 }
 
 pub struct OwnNode {
@@ -64,10 +88,12 @@ pub struct OwnNode {
     view: View,
     watch: Watch<Snapshot>,
     current: Option<Arc<Snapshot>>,
-    /// Set after a conflict: `current` is out of date, and is read at this time unless the watch is quicker.
+    /// Set after a conflict or a failed call: `current` may be out of date, and is read at this time unless the watch is quicker.
     reread_at: Option<Instant>,
     rereads: Backoff,
     tampered: bool,
+    trail: Trail,
+    contact: Contact,
 }
 
 impl OwnNode {
@@ -81,6 +107,8 @@ impl OwnNode {
             reread_at: None,
             rereads: Backoff::starting_at(Duration::from_secs(1)),
             tampered: false,
+            trail: Trail::default(),
+            contact: Contact::default(),
         }
     }
 
@@ -90,12 +118,21 @@ impl OwnNode {
 
     /// The Node, unless it is known to be out of date.
     pub fn writable(&self) -> Option<Arc<Snapshot>> {
-        self.current().filter(|_| self.reread_at.is_none())
+        self.current().filter(|_| self.reread_at.is_none() && !self.contact.is_lost())
     }
 
     /// Whether another writer may have changed our taints or annotations since the last call.
     pub fn take_tampered(&mut self) -> bool {
         std::mem::take(&mut self.tampered)
+    }
+
+    /// Since the last call.
+    pub fn take_trail(&mut self) -> Trail {
+        std::mem::take(&mut self.trail)
+    }
+
+    pub fn outage_ended(&self) -> Option<Timestamp> {
+        self.contact.outage_ended()
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -111,26 +148,49 @@ impl OwnNode {
         while let Some(event) = self.watch.ready() {
             self.take(event);
         }
-        if self.reread_at.is_some_and(|time| time <= Instant::now()) {
-            match optional(self.client.get(&paths::named(paths::NODES, &self.name)).await) {
-                Ok(found) => self.skip_to(found),
-                Err(error) => {
-                    self.view.failed("read the Node", &error);
-                    self.reread_at = Some(Instant::now() + self.rereads.after(&error));
-                }
+        if self.reread_at.is_some_and(|time| time <= Instant::now())
+            && let Some(found) = self.read().await
+        {
+            self.skip_to(found);
+        }
+    }
+
+    /// Finds out whether the server is still there. A watch that is cut off without a word does not show that.
+    pub async fn check_contact(&mut self) {
+        self.read::<IgnoredAny>().await;
+    }
+
+    /// The Node if it exists, or `None` if the read failed.
+    async fn read<T: serde::de::DeserializeOwned>(&mut self) -> Option<Option<T>> {
+        let started = Instant::now();
+        let outcome = optional(self.client.get(&paths::named(paths::NODES, &self.name)).await);
+        if outcome.is_err() || started.elapsed() > STALLED {
+            self.contact.failed(started);
+        }
+        match &outcome {
+            Ok(_) => self.contact.answered(self.client.clock().now()),
+            Err(error) => {
+                self.view.failed("read the Node", error);
+                self.reread_at = Some(Instant::now() + self.rereads.after(error));
             }
         }
+        outcome.ok()
     }
 
     /// Sends a patch that carries the current resourceVersion, to the Node or to its status.
     pub async fn patch(&mut self, kind: Patch, status: bool, patch: &Value) -> Result<(), Error> {
         let path =
             if status { paths::status_of(paths::NODES, &self.name) } else { paths::named(paths::NODES, &self.name) };
+        let started = Instant::now();
         let outcome = self.client.patch(&path, kind, patch).await.map(|patched| self.current = Some(Arc::new(patched)));
         match &outcome {
             Ok(()) => self.rereads.reset(),
             Err(error) if error.is_conflict() || error.is_not_found() => {
                 self.reread_at = Some(Instant::now() + self.rereads.delay())
+            }
+            Err(error) if error.is_unavailable() => {
+                self.contact.failed(started);
+                self.reread_at = Some(Instant::now() + self.rereads.after(error).min(STALLED))
             }
             Err(_) => {}
         }
@@ -140,6 +200,10 @@ impl OwnNode {
 
     fn take(&mut self, event: Event<Snapshot>) {
         self.view.heard(Feed::Node, &event);
+        match event {
+            Event::Failed(_) => self.contact.failed(Instant::now()),
+            _ => self.contact.answered(self.client.clock().now()),
+        }
         let current = self.current.as_ref().map(|current| &current.node.meta);
         // A patch's answer can overtake the watch.
         let is_news = |seen: &Snapshot| {
@@ -151,6 +215,7 @@ impl OwnNode {
             Event::Listed(mut found) => self.skip_to(found.pop()),
             Event::Changed(seen) if is_news(&seen) => {
                 self.rereads.reset();
+                self.trail.superseded.extend(self.current());
                 self.replace(Some(seen));
             }
             Event::Deleted(seen) if is_news(&seen) => self.replace(None),
@@ -161,8 +226,9 @@ impl OwnNode {
     /// Takes a version that was read and not watched. In the versions between, anything may have happened.
     fn skip_to(&mut self, new: Option<Snapshot>) {
         let versions = self.current.as_ref().zip(new.as_ref());
-        self.tampered |=
-            versions.is_some_and(|(old, new)| old.node.meta.resource_version != new.node.meta.resource_version);
+        if versions.is_some_and(|(old, new)| old.node.meta.resource_version != new.node.meta.resource_version) {
+            (self.tampered, self.trail) = (true, Trail { has_gap: true, superseded: Vec::new() });
+        }
         self.replace(new);
     }
 
@@ -174,7 +240,7 @@ impl OwnNode {
                 self.tampered |= !before.eq(after) || old.node.meta.annotations != new.node.meta.annotations;
             }
             (_, None) => tracing::warn!(node = self.name, "the Node does not exist; waiting for it"),
-            (None, Some(_)) => {}
+            (None, Some(_)) => self.trail = Trail { has_gap: true, superseded: Vec::new() },
         }
         self.current = new.map(Arc::new);
         self.reread_at = None;

@@ -10,6 +10,7 @@ use readiness_common::{
     api::{Probe, Rule, Status, Time},
     client::{Clock, Error, watch::Event},
     daemon::Shared,
+    plan::Insight,
 };
 use serde::Serialize;
 
@@ -70,6 +71,8 @@ pub struct Known {
     pub node: Option<Arc<Snapshot>>,
     pub rules: Option<Vec<Arc<Rule>>>,
     pub probes: Vec<Arc<Probe>>,
+    /// As of the last plan.
+    pub insight: Insight,
     pub results: BTreeMap<String, ProbeResult>,
     pub feeds: BTreeMap<Feed, FeedHealth>,
     pub history: VecDeque<Note>,

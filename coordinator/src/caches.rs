@@ -50,7 +50,8 @@ pub struct Caches {
     /// Resources whose list is outstanding.
     awaited: BTreeSet<&'static str>,
     world_changed: bool,
-    last_written: Option<Instant>,
+    /// We have patched a Node since the Nodes were last listed on demand.
+    has_written: bool,
 }
 
 impl Caches {
@@ -68,18 +69,18 @@ impl Caches {
             daemon_set_watch: Watch::start(client, paths::DAEMON_SETS, Detail::Whole),
             awaited: [NODES, RULES].into(),
             world_changed: true,
-            last_written: None,
+            has_written: false,
         }
     }
 
     /// Whether the nodes and rules may be acted on.
-    pub fn are_synced(&self) -> bool {
-        self.awaited.is_empty()
+    pub fn are_synced(&self, state: &State) -> bool {
+        self.awaited.is_empty() && state.health.blind_since().is_none() && !state.health.contact.is_lost()
     }
 
     pub fn reread_nodes(&mut self) {
         if self.awaited.insert(NODES) {
-            self.last_written = None;
+            self.has_written = false;
             self.node_watch.relist();
         }
     }
@@ -136,11 +137,12 @@ impl Caches {
     /// Brings the index up to the latest rules and to the time.
     pub fn settle(&mut self, state: &mut State) {
         let now = self.clock.now();
-        if std::mem::take(&mut self.world_changed) {
-            let (daemon_sets, coverage) = (state.daemon_sets.clone(), self.coverage.clone());
-            state
-                .index
-                .set_world(World { rules: self.rules.all(), probes: self.probes.all(), daemon_sets, coverage }, now);
+        let outage_ended = state.health.contact.outage_ended();
+        if std::mem::take(&mut self.world_changed) || outage_ended != state.index.world().outage_ended {
+            let (rules, mut new_rules) = (self.rules.all(), state.index.world().new_rules.clone());
+            new_rules.notice(&rules, now);
+            let (probes, daemon_sets, coverage) = (self.probes.all(), state.daemon_sets.clone(), self.coverage.clone());
+            state.index.set_world(World { rules, probes, daemon_sets, coverage, new_rules, outage_ended }, now);
             state.activity.keep_only(&state.index.world().rules);
         }
         while let Some(node) = state.index.overdue(now) {
@@ -150,42 +152,44 @@ impl Caches {
 
     /// Takes the answer to our own patch, unless the watch has overtaken it.
     pub fn written(&mut self, node: Node, state: &mut State) {
-        self.last_written = Some(Instant::now());
+        self.has_written = true;
         if state.index.nodes().get(node.name()).is_some_and(|known| known.node.meta.is_older_than(&node.meta)) {
             self.set_node(slim(node), state);
         }
     }
 
-    fn take_node(&self, event: Event<Node>, state: &mut State) {
-        let is_known = |node: &Node, state: &State| {
-            let known = state.index.nodes().get(node.name()).map(|entry| &entry.node.meta);
-            known.is_some_and(|known| {
-                known.resource_version == node.meta.resource_version || node.meta.is_older_than(known)
-            })
-        };
+    fn take_node(&mut self, event: Event<Node>, state: &mut State) {
         match event {
-            Event::Listed(all) => {
-                let listed: BTreeSet<_> = all.iter().map(Node::name).collect();
-                let gone: Vec<_> =
-                    state.index.nodes().keys().filter(|name| !listed.contains(&***name)).cloned().collect();
-                gone.iter().for_each(|name| state.index.remove_node(name));
-                // An older list is the truth, as after a restore from backup, unless our own patch may have overtaken it.
-                let overtaken = self.last_written.is_some_and(|time| time.elapsed().as_secs() < 300);
-                for node in all {
-                    if state
-                        .index
-                        .nodes()
-                        .get(node.name())
-                        .is_none_or(|known| known.node.meta.resource_version != node.meta.resource_version)
-                        && !(overtaken && is_known(&node, state))
-                    {
-                        self.set_node(slim(node), state);
-                    }
+            Event::Listed(all) => self.take_list(all, state),
+            Event::Changed(node) => {
+                let known = state.index.nodes().get(node.name()).map(|entry| &entry.node.meta);
+                if known.is_none_or(|known| {
+                    known.resource_version != node.meta.resource_version && !node.meta.is_older_than(known)
+                }) {
+                    self.set_node(slim(node), state);
                 }
             }
-            Event::Changed(node) if !is_known(&node, state) => self.set_node(slim(node), state),
             Event::Deleted(node) => state.index.remove_node(node.name()),
-            _ => {}
+            Event::Alive | Event::Failed(_) => {}
+        }
+    }
+
+    fn take_list(&mut self, all: Vec<Node>, state: &mut State) {
+        let listed: BTreeSet<_> = all.iter().map(Node::name).collect();
+        let gone: Vec<_> = state.index.nodes().keys().filter(|name| !listed.contains(&***name)).cloned().collect();
+        gone.iter().for_each(|name| state.index.remove_node(name));
+        let mut went_back = false;
+        for node in all {
+            let known = state.index.nodes().get(node.name()).map(|entry| &entry.node.meta);
+            if known.is_none_or(|known| known.resource_version != node.meta.resource_version) {
+                went_back |= known.is_some_and(|known| node.meta.is_older_than(known));
+                state.index.break_off(node.name());
+                self.set_node(slim(node), state);
+            }
+        }
+        // Either the store was restored from a backup, or our own patch overtook the list. The next list will tell.
+        if went_back && self.has_written {
+            self.reread_nodes();
         }
     }
 
@@ -220,7 +224,7 @@ impl Caches {
         if matches!(event, Event::Listed(_)) {
             self.awaited.remove(resource);
         }
-        state.health.heard(resource, event);
+        state.health.heard(resource, event, self.clock.now());
     }
 }
 

@@ -38,7 +38,7 @@ pub async fn run(
     let (shared, clock) = (state.clone(), client.clock().clone());
     let endpoint = serve::read_only(listener, move |path| match path {
         "/healthz" => Some(serve::text(StatusCode::OK, "ok\n")),
-        "/readyz" => Some(serve::readiness(&shared.lock().health.blockers())),
+        "/readyz" => Some(serve::readiness(&shared.lock().health.blockers(clock.now()))),
         "/metrics" => Some(serve::metrics(&metrics::registry(&shared.lock(), clock.now()))),
         _ => None,
     });
@@ -78,7 +78,7 @@ async fn work(client: &Client, options: &Options, state: &Shared<State>, mut lea
             caches.settle(&mut state);
             let wake = state.index.next_wake().map(|time| client.clock().instant_of(time));
             let due = match &mut leader {
-                Some(leader) if caches.are_synced() => leader.advance(&mut caches, &mut state),
+                Some(leader) if caches.are_synced(&state) => leader.advance(&mut caches, &mut state),
                 Some(_) => None,
                 None => {
                     drop((state.index.take_changes(), std::mem::take(&mut caches.touched)));

@@ -5,6 +5,7 @@ use std::{convert::Infallible, time::Duration};
 use anyhow::anyhow;
 use http::{Method, Request, Response};
 use http_body_util::BodyExt;
+use jiff::SignedDuration;
 use kube::client::Body;
 use kube_leader_election::{LeaseLock, LeaseLockParams, LeaseLockResult};
 use readiness_common::{
@@ -24,6 +25,8 @@ const LEASE_TIME: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
 /// How long a renewal makes this replica the leader. The rest of the lease time lets its last writes land.
 const MANDATE: Duration = Duration::from_secs(10);
+/// How long a leader that cannot watch the Nodes or the rules keeps the Lease.
+const GIVE_WAY_AFTER: SignedDuration = SignedDuration::from_secs(10);
 const CALL: Duration = Duration::from_secs(4);
 
 #[derive(Clone, Copy, Default)]
@@ -87,16 +90,31 @@ impl Election {
     pub async fn run(&mut self, state: &Shared<State>) -> Infallible {
         let mut last_error = String::new();
         loop {
-            let (started, before) = (Instant::now(), *self.mandate.borrow());
             // A replica that cannot read the cluster must not keep one that can from leading.
             if !state.lock().health.has_read() {
-                sleep_until(started + Duration::from_millis(50)).await;
+                sleep_until(Instant::now() + Duration::from_millis(50)).await;
                 continue;
             }
-            match timeout(CALL, self.attempt(before.deadline().is_some()))
-                .await
-                .unwrap_or_else(|_| Err(anyhow!("no answer")))
-            {
+            let blind_for = state.lock().health.blind_for(self.client.clock().now());
+            if blind_for >= GIVE_WAY_AFTER && self.mandate.borrow().deadline().is_some() {
+                tracing::warn!("giving up the Lease, since the Nodes or the rules cannot be watched");
+                self.step_down().await;
+            }
+            let (started, before) = (Instant::now(), *self.mandate.borrow());
+            let is_blind = state.lock().health.blind_since().is_some();
+            let attempt = async {
+                match (before.deadline(), is_blind) {
+                    (Some(_), _) => self.acquire_or_renew().await,
+                    (None, true) => self.observe().await.map(|_| false),
+                    (None, false) => Ok(self.may_try().await? && self.acquire_or_renew().await?),
+                }
+            };
+            let outcome = timeout(CALL, attempt).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
+            match &outcome {
+                Ok(_) => state.lock().health.contact.answered(self.client.clock().now()),
+                Err(_) => state.lock().health.contact.failed(started),
+            }
+            match outcome {
                 Ok(true) => {
                     let fresh = before.deadline().is_none();
                     self.mandate
@@ -124,10 +142,7 @@ impl Election {
         }
     }
 
-    async fn attempt(&mut self, leading: bool) -> anyhow::Result<bool> {
-        if !leading && !self.may_try().await? {
-            return Ok(false);
-        }
+    async fn acquire_or_renew(&self) -> anyhow::Result<bool> {
         Ok(match self.lock.try_acquire_or_renew().await? {
             LeaseLockResult::Acquired(lease) => {
                 lease.spec.and_then(|spec| spec.holder_identity).as_ref() == Some(&self.identity)
@@ -136,13 +151,20 @@ impl Election {
         })
     }
 
-    /// The library compares wall clocks, which differ between nodes. So a follower also times the Lease itself.
-    async fn may_try(&mut self) -> anyhow::Result<bool> {
-        let Some(lease) = optional(self.client.get::<Value>(&self.path).await)? else { return Ok(true) };
-        let (version, spec) = (&lease["metadata"]["resourceVersion"], &lease["spec"]);
-        if self.seen.0 != *version {
+    /// Reads the Lease. The library compares wall clocks, which differ between nodes, so a follower times it too.
+    async fn observe(&mut self) -> anyhow::Result<Option<Value>> {
+        let lease = optional(self.client.get::<Value>(&self.path).await)?;
+        if let Some(version) = lease.as_ref().map(|lease| &lease["metadata"]["resourceVersion"])
+            && self.seen.0 != *version
+        {
             self.seen = (version.clone(), Instant::now());
         }
+        Ok(lease)
+    }
+
+    async fn may_try(&mut self) -> anyhow::Result<bool> {
+        let Some(lease) = self.observe().await? else { return Ok(true) };
+        let (version, spec) = (&lease["metadata"]["resourceVersion"], &lease["spec"]);
         let holder = spec["holderIdentity"].as_str().unwrap_or_default();
         if holder.is_empty() || self.seen.1.elapsed() >= LEASE_TIME {
             // Leave it plainly expired, and with every field that the library insists on.
@@ -162,7 +184,8 @@ impl Election {
 
     /// Lets the other replica take over at its next try.
     pub async fn step_down(&self) {
-        if self.mandate.send_replace(Mandate::default()).deadline().is_some()
+        let term = self.mandate.borrow().term;
+        if self.mandate.send_replace(Mandate { term, until: None }).deadline().is_some()
             && !matches!(timeout(CALL, self.lock.step_down()).await, Ok(Ok(())))
         {
             tracing::warn!("could not give up the Lease; it will run out");

@@ -2,8 +2,11 @@
 
 use std::{collections::BTreeMap, sync::Arc};
 
-use jiff::Timestamp;
-use readiness_common::{api::DaemonSet, client::watch::Event};
+use jiff::{SignedDuration, Timestamp};
+use readiness_common::{
+    api::DaemonSet,
+    client::{Contact, watch::Event},
+};
 
 use crate::{
     caches::{DAEMON_SETS, NODES, PROBES, RULES},
@@ -25,13 +28,19 @@ pub struct State {
 pub struct Health {
     /// What keeps it from being ready, by subject.
     blockers: BTreeMap<&'static str, String>,
-    watch_failures: BTreeMap<&'static str, String>,
+    /// By resource, since when its watch has been failing, and why.
+    watch_failures: BTreeMap<&'static str, (Timestamp, String)>,
+    /// As the calls for the Lease find it.
+    pub contact: Contact,
     pub watch_errors: BTreeMap<&'static str, u64>,
     pub conflicts: BTreeMap<&'static str, u64>,
     pub admissions: BTreeMap<(&'static str, &'static str), u64>,
     pub backstop_writes: u64,
     pub certificate_expiry: Option<Timestamp>,
 }
+
+/// Longer than a watch may wait before it tries again.
+const UNREADY_AFTER: SignedDuration = SignedDuration::from_secs(30);
 
 pub const CRDS: &str = "crds";
 pub const CERTIFICATE: &str = "certificate";
@@ -42,6 +51,7 @@ impl Default for Health {
         Self {
             blockers: [NODES, RULES, CRDS].map(|subject| (subject, format!("waiting to read the {subject}"))).into(),
             watch_failures: BTreeMap::new(),
+            contact: Contact::default(),
             watch_errors: [NODES, RULES, PROBES, DAEMON_SETS].map(|resource| (resource, 0)).into(),
             conflicts: [NODES, RULES, PROBES].map(|resource| (resource, 0)).into(),
             admissions: ["validate", "mutate-node"].into_iter().flat_map(results).collect(),
@@ -52,8 +62,30 @@ impl Default for Health {
 }
 
 impl Health {
-    pub fn blockers(&self) -> Vec<String> {
-        self.blockers.values().cloned().collect()
+    /// An outage of the API server is no reason for a replica to stop answering admission. Being blind without one is.
+    pub fn blockers(&self, now: Timestamp) -> Vec<String> {
+        let is_blind = self.has_read() && self.blind_for(now) >= UNREADY_AFTER;
+        let failures = self.vital_failures().filter(|_| is_blind).map(|(_, why)| why);
+        self.blockers.values().chain(failures).cloned().collect()
+    }
+
+    /// Since when changes to the Nodes or the rules have been missed.
+    pub fn blind_since(&self) -> Option<Timestamp> {
+        self.vital_failures().map(|(since, _)| *since).min()
+    }
+
+    /// For how long they have been missed although the API server was there.
+    pub fn blind_for(&self, now: Timestamp) -> SignedDuration {
+        match self.blind_since() {
+            Some(since) if !self.contact.is_lost() => {
+                now.duration_since(self.contact.outage_ended().map_or(since, |ended| ended.max(since)))
+            }
+            _ => SignedDuration::ZERO,
+        }
+    }
+
+    fn vital_failures(&self) -> impl Iterator<Item = &(Timestamp, String)> {
+        [NODES, RULES].into_iter().filter_map(|resource| self.watch_failures.get(resource))
     }
 
     pub fn is_blocked_by(&self, subject: &str) -> bool {
@@ -80,10 +112,11 @@ impl Health {
         !self.is_blocked_by(NODES) && !self.is_blocked_by(RULES)
     }
 
-    pub fn heard<T>(&mut self, resource: &'static str, event: &Event<T>) {
+    pub fn heard<T>(&mut self, resource: &'static str, event: &Event<T>, now: Timestamp) {
         let Event::Failed(error) = event else {
             self.unblock(resource);
-            if self.watch_failures.remove(resource).is_some() {
+            // A list may succeed each time that the watch after it fails.
+            if !matches!(event, Event::Listed(_)) && self.watch_failures.remove(resource).is_some() {
                 tracing::info!(resource, "watching again");
             }
             return;
@@ -91,8 +124,10 @@ impl Health {
         let message = error.about(resource);
         *self.watch_errors.entry(resource).or_default() += 1;
         self.blockers.entry(resource).and_modify(|why| why.clone_from(&message));
-        if self.watch_failures.insert(resource, message.clone()).as_ref() != Some(&message) {
+        let (_, why) = self.watch_failures.entry(resource).or_insert((now, String::new()));
+        if *why != message {
             tracing::warn!("{message}");
+            *why = message;
         }
     }
 }

@@ -170,6 +170,25 @@ tests:
                 Find it with `kubectl get events -n default --field-selector reason=HoldTimedOut`.
       - {alertname: NodeReadinessReleasedByTimeout, eval_time: 21m}
 
+  - name: a watch that keeps failing alerts, and a short outage does not
+    interval: 1m
+    input_series:
+      - {series: 'node_readiness_watch_errors_total{resource="nodes",pod="a"}', values: 0+3x10 30x5}
+      - {series: 'node_readiness_watch_errors_total{resource="nodes",pod="b"}', values: 0x15}
+      - {series: 'node_readiness_watch_errors_total{resource="daemonsets",pod="a"}', values: 0 0 4x13}
+    alert_rule_test:
+      - {alertname: NodeReadinessCoordinatorBlind, eval_time: 5m}
+      - alertname: NodeReadinessCoordinatorBlind
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {resource: nodes, severity: critical, namespace: ops}
+            exp_annotations:
+              summary: A coordinator cannot watch the cluster.
+              description: >-
+                A coordinator's watch of nodes keeps failing, so what it knows of them is out of date.
+                Its log says why.
+      - {alertname: NodeReadinessCoordinatorBlind, eval_time: 14m}
+
   - name: the replica with the oldest certificate counts
     interval: 1m
     input_series:

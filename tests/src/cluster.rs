@@ -26,11 +26,13 @@ const USERS: [(&str, &str, &str); 6] = [
 pub struct Options {
     pub crds: bool,
     pub audit: bool,
+    /// etcd reports progress every 5 s, as kubeadm has it, so that quiet watches get bookmarks. Its default is 10 minutes.
+    pub frequent_progress: bool,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { crds: true, audit: true }
+        Self { crds: true, audit: true, frequent_progress: true }
     }
 }
 
@@ -96,8 +98,9 @@ impl Cluster {
         fs::write(path.join("audit-policy.json"), audit::policy().to_string())?;
 
         let (etcd_port, peer, port) = (free_port(), free_port(), free_port());
+        let progress = if options.frequent_progress { "--experimental-watch-progress-notify-interval=5s" } else { "" };
         let flags = format!(
-            "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 --experimental-watch-progress-notify-interval=5s \
+            "--data-dir=etcd --unsafe-no-fsync --quota-backend-bytes=8000000000 {progress} \
              --listen-client-urls=http://127.0.0.1:{etcd_port} --advertise-client-urls=http://127.0.0.1:{etcd_port} \
              --listen-peer-urls=http://127.0.0.1:{peer}"
         );
@@ -140,6 +143,26 @@ impl Cluster {
                 self.etcd.log_tail()
             )
         })
+    }
+
+    /// Starts the API server again after it was killed, and waits for it.
+    pub async fn revive(&mut self) {
+        self.apiserver.restart();
+        self.serving().await.expect("a restarted API server");
+    }
+
+    /// Copies one of etcd's folders over another, as a backup or a restore does, with the control plane stopped.
+    pub async fn copy_store(&mut self, from: &str, to: &str) {
+        self.apiserver.kill();
+        self.etcd.terminate().await;
+        let (from, to) = (self.folder().join(from), self.folder().join(to));
+        if to.exists() {
+            fs::remove_dir_all(&to).expect("room for the copy");
+        }
+        let copied = Process::command("cp", &[Path::new("-a"), &from, &to]).status().expect("cp");
+        assert!(copied.success(), "cannot copy {}", from.display());
+        self.etcd.restart();
+        self.revive().await;
     }
 
     /// Starts another API server on the same etcd, and returns its port.

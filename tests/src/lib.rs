@@ -19,4 +19,4 @@ pub use daemons::Daemon;
 pub use history::History;
 pub use objects::*;
 pub use process::{Process, binary, free_port, repository};
-pub use wait::{eventually, eventually_within};
+pub use wait::{eventually, eventually_within, past};

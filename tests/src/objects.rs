@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use readiness_common::{
-    api::{API_VERSION, Time},
+    api::{API_VERSION, GROUP, Time},
     client::{Error, Patch, optional, paths},
 };
 use serde_json::{Value, json};
@@ -67,12 +67,24 @@ pub fn condition(kind: &str, status: &str, time: Timestamp) -> Value {
     json!({"type": kind, "status": status, "lastTransitionTime": time, "lastHeartbeatTime": time})
 }
 
+/// A whole second, as the API stores times.
+pub fn ago(seconds: i64) -> Timestamp {
+    Timestamp::from_second(Timestamp::now().as_second() - seconds).expect("a time in range")
+}
+
 pub fn items(list: &Value) -> &[Value] {
     list.as_array().map_or(&[], Vec::as_slice)
 }
 
 pub fn has_taint(node: &Value, key: &str) -> bool {
     items(&node["spec"]["taints"]).iter().any(|taint| taint["key"] == key)
+}
+
+/// Whether these versions of a Node have `TAINT`, with repeats left out.
+pub fn taint_changes(versions: &[Value]) -> Vec<bool> {
+    let mut changes: Vec<_> = versions.iter().map(|node| has_taint(node, TAINT)).collect();
+    changes.dedup();
+    changes
 }
 
 /// The keys of the Node's annotations that start with `readiness.k8s.io/<kind>`.
@@ -104,6 +116,37 @@ pub fn contains(actual: &Value, expected: &Value) -> bool {
 impl Cluster {
     pub async fn create(&self, path: &str, object: &Value) -> Value {
         self.client.create(path, object).await.unwrap_or_else(|error| panic!("cannot create {object}: {error}"))
+    }
+
+    /// Adds the field `newer` to the CRD's spec, or to a part of it such as `/properties/tcp`, and creates `object`.
+    pub async fn create_with_new_field(&self, collection: &str, within: &str, object: &Value) -> Value {
+        let path = format!("/spec/versions/0/schema/openAPIV3Schema/properties/spec{within}/properties/newer");
+        let field = json!([{"op": "add", "path": path, "value": {"type": "string"}}]);
+        let crd = format!("{}.{GROUP}", collection.rsplit('/').next().unwrap_or_default());
+        self.client.patch::<Value>(&paths::named(paths::CRDS, &crd), Patch::Json, &field).await.expect("a new field");
+        let strict = paths::with(collection, "fieldValidation", "Strict");
+        eventually("the new field", async || self.client.create(&strict, object).await).await
+    }
+
+    /// Adds a pod of DaemonSet `owner` in `default`, with the label `app=cni`, and returns its collection.
+    pub async fn add_daemon_pod(&self, name: &str, owner: &str, node: &str) -> String {
+        let owners =
+            json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": owner, "uid": owner, "controller": true}]);
+        let spec = json!({"nodeName": node, "containers": [{"name": "c", "image": "c"}]});
+        let pods = paths::within(paths::PODS, "default");
+        let metadata = json!({"name": name, "labels": {"app": "cni"}, "ownerReferences": owners});
+        self.create(&pods, &json!({"metadata": metadata, "spec": spec})).await;
+        pods
+    }
+
+    /// Sets the `Ready` condition of a pod in `default`, as of now.
+    pub async fn set_pod(&self, name: &str, status: &str) {
+        let ready = json!({"type": "Ready", "status": status, "lastTransitionTime": Time::from(Timestamp::now())});
+        let path = paths::status_of(&paths::within(paths::PODS, "default"), name);
+        self.client
+            .patch::<Value>(&path, Patch::Strategic, &json!({"status": {"conditions": [ready]}}))
+            .await
+            .expect(name);
     }
 
     pub async fn get(&self, collection: &str, name: &str) -> Value {
@@ -159,7 +202,16 @@ impl Cluster {
 
     /// Sets `CONDITION`, as of now.
     pub async fn set(&self, node: &str, status: &str) -> Value {
-        self.report(node, json!({"conditions": [condition(CONDITION, status, Timestamp::now())]})).await
+        self.set_at(node, status, Timestamp::now()).await
+    }
+
+    pub async fn set_at(&self, node: &str, status: &str, time: Timestamp) -> Value {
+        self.report(node, json!({"conditions": [condition(CONDITION, status, time)]})).await
+    }
+
+    /// Moves the heartbeat of `CONDITION`, and nothing else.
+    pub async fn beat(&self, node: &str, time: Timestamp) -> Value {
+        self.report(node, json!({"conditions": [{"type": CONDITION, "lastHeartbeatTime": Time::from(time)}]})).await
     }
 
     pub async fn until(&self, collection: &str, name: &str, what: &str, check: impl Fn(&Value) -> bool) -> Value {

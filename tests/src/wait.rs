@@ -24,3 +24,8 @@ pub async fn eventually_within<T, E>(patience: Duration, mut check: impl AsyncFn
         pause = (pause * 2).min(Duration::from_millis(200));
     }
 }
+
+/// Waits until `time` has passed, for a test of what a deadline must not bring about.
+pub async fn past(time: jiff::Timestamp) {
+    eventually("a deadline", async || (jiff::Timestamp::now() > time).then_some(()).ok_or(())).await;
+}

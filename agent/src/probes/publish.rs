@@ -6,6 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use readiness_common::{
     api::{Node, Time, is_probe_condition},
     marks::{self, Mark, ProbeRecord},
+    room,
 };
 use serde_json::{Value, json};
 
@@ -27,7 +28,7 @@ pub enum Publication {
     Until(Option<Timestamp>),
 }
 
-/// `frozen` are the UIDs of probes that cannot be read: what they published stays.
+/// `frozen` are the UIDs of probes that are not run here but may exist: what they published stays.
 pub fn publication(
     node: &Node,
     sources: &[Source<'_>],
@@ -80,6 +81,7 @@ pub fn publication(
         conditions.insert(source.kind.into(), condition);
     }
 
+    room::fit(node, &mut annotations);
     let due = due.into_iter().min();
     if annotations.is_empty() && due.is_none_or(|due| due > now) {
         return Publication::Until(due);

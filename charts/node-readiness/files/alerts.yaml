@@ -96,6 +96,17 @@ groups:
             Agents still enforce, but rule status, the backstop and holds under maxHeld have stopped.
             Run `kubectl readiness doctor`.
 
+      - alert: NodeReadinessCoordinatorBlind
+        # A failing watch is retried within 40 s, and a stalled one is noticed within 150 s.
+        expr: sum by (resource) (increase(node_readiness_watch_errors_total[3m])) > 0
+        for: 5m
+        labels: {severity: critical, namespace: "${NAMESPACE}"}
+        annotations:
+          summary: A coordinator cannot watch the cluster.
+          description: >-
+            A coordinator's watch of {{ $labels.resource }} keeps failing, so what it knows of them is out of date.
+            Its log says why.
+
       - alert: NodeReadinessCertificateExpiring
         # Every replica answers admission, so the one with the oldest certificate counts.
         expr: min(node_readiness_webhook_certificate_expiry_timestamp_seconds) - time() < 7 * 86400

@@ -66,6 +66,19 @@ webhooks:
     {{- include "node-readiness.webhookCall" (list . "/mutate-node" $webhooks.birthGate.timeoutSeconds) | nindent 4 }}
     rules:
       - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
+  # Holds a rebooted node in the very update that would open it to pods. No other update leaves the API server.
+  - name: reboot-gate.readiness.node.x-k8s.io
+    failurePolicy: Ignore
+    {{- include "node-readiness.webhookCall" (list . "/mutate-node" $webhooks.birthGate.timeoutSeconds) | nindent 4 }}
+    rules:
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+    matchConditions:
+      - name: loses-a-kubernetes-taint-after-an-unnoted-reboot
+        expression: >-
+          oldObject.spec.?taints.orValue([]).exists(old, old.key.startsWith('node.kubernetes.io/') &&
+            !object.spec.?taints.orValue([]).exists(t, t.key == old.key && t.effect == old.effect)) &&
+          object.metadata.?annotations.orValue({}).exists(key, key.startsWith('readiness.k8s.io/boot-') &&
+            !object.metadata.annotations[key].contains('"' + object.status.nodeInfo.bootID + '"'))
 {{- end }}
 
 {{- define "node-readiness.webhookMetadata" -}}

@@ -44,9 +44,13 @@ pub struct Meta {
 impl Meta {
     /// Whether this version of an object was stored before `other`. Versions that are not numbers have no order.
     pub fn is_older_than(&self, other: &Self) -> bool {
-        let number = |meta: &Self| meta.resource_version.parse::<u64>().ok();
-        number(self).zip(number(other)).is_some_and(|(this, other)| this < other)
+        is_older(&self.resource_version, &other.resource_version)
     }
+}
+
+/// Whether the first resourceVersion was stored before the second.
+pub(crate) fn is_older(first: &str, second: &str) -> bool {
+    first.parse::<u64>().ok().zip(second.parse().ok()).is_some_and(|(first, second)| first < second)
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]

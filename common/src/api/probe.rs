@@ -1,5 +1,8 @@
 //! NodeReadinessProbe: a check that the agent makes on its own node, published as a node condition.
 
+use std::time::Duration;
+
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use kube::CustomResource;
 use schemars::JsonSchema;
@@ -57,6 +60,10 @@ pub struct ProbeSpec {
     #[serde(flatten)]
     pub check: Check,
 }
+
+/// The fields of `ProbeSpec` beside its check.
+const COMMON_FIELDS: [&str; 6] =
+    ["nodeSelector", "conditionType", "period", "timeout", "failureThreshold", "successThreshold"];
 
 fn seconds<const N: u64>() -> Span {
     Span::from_secs(N)
@@ -294,9 +301,34 @@ impl Spec for ProbeSpec {
         }
         Some(format!("spec.nodeSelector.{}", self.node_selector.fault()?))
     }
+
+    fn note_flattened(spec: &Value, note: &mut impl FnMut(serde_ignored::Path<'_>)) {
+        use serde_ignored::Path;
+        let mut has_check = false;
+        let fields = spec.as_object().into_iter().flatten();
+        for (key, value) in fields.filter(|(key, _)| !COMMON_FIELDS.contains(&key.as_str())) {
+            let field = Path::Map { parent: &Path::Root, key: key.clone() };
+            let is_the_check = !has_check
+                && serde_ignored::deserialize::<_, _, Check>(&json!({key: value}), |inner| {
+                    note(Path::Map { parent: &field, key: inner.to_string().trim_start_matches("?.").into() })
+                })
+                .is_ok();
+            has_check |= is_the_check;
+            if !is_the_check {
+                note(field);
+            }
+        }
+    }
 }
 
 impl ProbeSpec {
+    /// By when an agent that starts the probe at `start` has published a result, if the check passes.
+    pub fn first_result_by(&self, start: Timestamp) -> Timestamp {
+        let runs = (self.period.get() + self.timeout.get()).saturating_mul(self.success_threshold.saturating_sub(1));
+        let fetching_and_publishing = Duration::from_secs(15);
+        start.checked_add(runs + self.timeout.get() + fetching_and_publishing).unwrap_or(Timestamp::MAX)
+    }
+
     /// What the CRD's own rules would refuse in a spec that can be run all the same.
     pub fn refusals(&self) -> Vec<String> {
         let fault = match &self.check {
@@ -332,4 +364,31 @@ pub fn publisher<'a>(probes: impl IntoIterator<Item = &'a Probe>, node: &Node, k
     let rivals =
         probes.into_iter().filter(|probe| probe.selecting(node).is_some_and(|spec| spec.condition_type == kind));
     rivals.min_by_key(|probe| (probe.meta.creation_timestamp, probe.name()))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_unknown_field_is_noticed_wherever_it_is() {
+        let known = json!({"nodeSelector": {}, "conditionType": "x/A", "http": {"port": 1, "headers": []}});
+        let every_field = serde_json::to_value(ProbeSpec::deserialize(&known).unwrap()).unwrap();
+        let table = [
+            (json!({}), &[][..]),
+            (json!({"http": {"port": 1, "body": "ok"}}), &["spec.http.body"]),
+            (
+                json!({"http": {"port": 1, "headers": [{"name": "a", "value": "", "from": 1}]}}),
+                &["spec.http.headers.0.from"],
+            ),
+            (json!({"delay": "1s"}), &["spec.delay"]),
+            (json!({"tcp": {"port": 1}}), &["spec.tcp"]),
+            (json!({"nodeSelector": {"matchFields": []}}), &["spec.nodeSelector.matchFields"]),
+        ];
+        for (changes, unknown) in table {
+            let mut spec = every_field.clone();
+            changes.as_object().unwrap().iter().for_each(|(key, value)| spec[key] = value.clone());
+            assert_eq!(Probe::read(Default::default(), &spec).unknown_fields, unknown);
+        }
+    }
 }

@@ -8,6 +8,9 @@ use super::Meta;
 pub trait Spec: DeserializeOwned {
     /// Why a spec that parsed still cannot be acted on.
     fn fault(&self) -> Option<String>;
+
+    /// Notes the unknown fields that `#[serde(flatten)]` swallows.
+    fn note_flattened(_spec: &Value, _note: &mut impl FnMut(serde_ignored::Path<'_>)) {}
 }
 
 /// Deserializing one never fails on its spec, so a bad object does not spoil the list that it is in.
@@ -39,7 +42,10 @@ impl<S: Spec> Stored<S> {
         let mut unknown_fields = Vec::new();
         let mut note = |path: serde_ignored::Path<'_>| unknown_fields.push(format!("spec.{path}").replace(".?", ""));
         let spec = match serde_path_to_error::deserialize::<_, S>(serde_ignored::Deserializer::new(spec, &mut note)) {
-            Ok(spec) => spec.fault().map_or(Ok(spec), Err),
+            Ok(parsed) => {
+                S::note_flattened(spec, &mut note);
+                parsed.fault().map_or(Ok(parsed), Err)
+            }
             Err(_) if spec.is_null() => Err("spec: Required value".into()),
             Err(error) if error.path().iter().len() == 0 => Err(format!("spec: {}", error.inner())),
             Err(error) => Err(format!("spec.{}: {}", error.path(), error.inner())),

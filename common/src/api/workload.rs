@@ -1,5 +1,6 @@
 //! The parts of Pods and DaemonSets that say where they can run.
 
+use jiff::Timestamp;
 use serde::Deserialize;
 
 use super::{Labels, Meta, Node, Taint};
@@ -15,6 +16,8 @@ pub struct Pod {
     pub tolerations: Vec<Toleration>,
     pub ready: bool,
     pub finished: bool,
+    /// When, by its node's clock, it last turned Ready or started a container.
+    pub last_start: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Deserialize)]
@@ -92,6 +95,8 @@ mod wire {
     struct PodStatus {
         phase: String,
         conditions: Vec<crate::api::NodeCondition>,
+        #[serde(rename = "containerStatuses")]
+        containers: Vec<serde_json::Value>,
     }
 
     #[derive(Deserialize)]
@@ -141,16 +146,16 @@ mod wire {
         fn from(pod: Pod) -> Self {
             let mut owners = pod.metadata["ownerReferences"].as_array().into_iter().flatten();
             let owner = owners.find(|owner| owner["kind"] == "DaemonSet" && owner["controller"] == true);
+            let ready = pod.status.conditions.iter().find(|each| each.kind == "Ready");
+            let running = pod.status.containers.iter().map(|container| &container["state"]["running"]);
+            let starts = running.filter_map(|state| crate::api::parse_time(state["startedAt"].as_str()?));
             Self {
                 daemon_set: owner.and_then(|owner| owner["name"].as_str()).map(Into::into),
                 meta: Meta::deserialize(&pod.metadata).unwrap_or_default(),
                 node_name: pod.spec.node_name,
                 tolerations: pod.spec.tolerations,
-                ready: pod
-                    .status
-                    .conditions
-                    .iter()
-                    .any(|each| each.kind == "Ready" && each.status == crate::api::Status::True),
+                ready: ready.is_some_and(|ready| ready.status == crate::api::Status::True),
+                last_start: starts.chain(ready.and_then(|ready| ready.last_transition_time)).max(),
                 finished: matches!(pod.status.phase.as_str(), "Succeeded" | "Failed"),
             }
         }

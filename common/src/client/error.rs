@@ -32,6 +32,11 @@ impl Error {
         self.code() == Some(404)
     }
 
+    /// Whether the server failed to serve the call, as opposed to judging it.
+    pub fn is_unavailable(&self) -> bool {
+        matches!(self, Self::Unreachable(_) | Self::Refused { code: 429 | 500.., .. })
+    }
+
     /// This error as the failure of a watch of `resource`, with the mend if its CRD is missing.
     pub fn about(&self, resource: &str) -> String {
         if self.is_not_found() {
@@ -58,7 +63,10 @@ impl Error {
     }
 
     pub(super) fn silent(waited: Duration) -> Self {
-        Self::Unreachable(format!("no answer within {}s", waited.as_secs()))
+        Self::Unreachable(match waited.as_secs() {
+            0 => format!("no answer within {}ms", waited.as_millis()),
+            seconds => format!("no answer within {seconds}s"),
+        })
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod backoff;
 mod clock;
+mod contact;
 mod error;
 pub mod events;
 pub mod paths;
@@ -13,6 +14,7 @@ use anyhow::Context;
 pub use backoff::{Backoff, jitter};
 use bytes::Bytes;
 pub use clock::Clock;
+pub use contact::Contact;
 pub use error::{Error, optional};
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
@@ -32,6 +34,19 @@ const JSON: &str = "application/json";
 #[derive(Clone, Debug, Deserialize)]
 pub struct Partial {
     pub metadata: Meta,
+}
+
+#[derive(Deserialize)]
+struct Page<T> {
+    metadata: Position,
+    items: Option<Vec<T>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Position {
+    resource_version: String,
+    r#continue: String,
 }
 
 /// How much of each object the server is to send.
@@ -64,6 +79,8 @@ pub struct Client {
     /// The field manager, and the source of events.
     name: &'static str,
     clock: Clock,
+    /// How long to wait for an answer's headers, and again for its body.
+    timeout: Duration,
 }
 
 /// Finds the cluster as kubectl does: `KUBECONFIG` or `~/.kube/config`, else the pod's own service account.
@@ -86,7 +103,12 @@ impl Client {
         config.read_timeout = None;
         config.headers.push((header::USER_AGENT, format!("{name}/{}", crate::VERSION).parse()?));
         let transport = kube::Client::try_from(config).context("cannot set up the connection to the cluster")?;
-        Ok(Self { transport, name, clock: Clock::new() })
+        Ok(Self::over(transport, name, None))
+    }
+
+    /// A client on a transport that the caller has set up. The timeout defaults to 15 s.
+    pub fn over(transport: kube::Client, name: &'static str, timeout: Option<Duration>) -> Self {
+        Self { transport, name, clock: Clock::new(), timeout: timeout.unwrap_or(TIMEOUT) }
     }
 
     pub fn clock(&self) -> &Clock {
@@ -135,17 +157,6 @@ impl Client {
         detail: Detail,
         oldest: Option<&str>,
     ) -> Result<(Vec<T>, String), Error> {
-        #[derive(Deserialize)]
-        struct Page<T> {
-            metadata: Position,
-            items: Option<Vec<T>>,
-        }
-        #[derive(Default, Deserialize)]
-        #[serde(default, rename_all = "camelCase")]
-        struct Position {
-            resource_version: String,
-            r#continue: String,
-        }
         let (mut items, mut token) = (Vec::new(), String::new());
         loop {
             let path = match oldest {
@@ -161,6 +172,13 @@ impl Client {
         }
     }
 
+    /// The resourceVersion that the server's store has reached.
+    async fn latest_version(&self, path: &str) -> Result<String, Error> {
+        let path = paths::with(path, "limit", "1");
+        let page: Page<Partial> = self.call(Method::GET, &path, Detail::Metadata.accept(true), None).await?;
+        Ok(page.metadata.resource_version)
+    }
+
     async fn call<T: DeserializeOwned>(
         &self,
         method: Method,
@@ -169,7 +187,7 @@ impl Client {
         body: Option<(&str, &Value)>,
     ) -> Result<T, Error> {
         let response = self.send(method, path, accept, body).await?;
-        Ok(serde_json::from_slice(&read(response.into_body()).await?)?)
+        Ok(serde_json::from_slice(&self.read(response.into_body()).await?)?)
     }
 
     /// Returns once the headers of a successful answer are in.
@@ -188,8 +206,9 @@ impl Client {
             None => request.body(Body::empty()),
         };
         let started = Instant::now();
-        let sent = timeout(TIMEOUT, self.transport.send(request.map_err(|error| Error::unreachable(&error))?));
-        let response = sent.await.map_err(|_| Error::silent(TIMEOUT))?.map_err(|error| Error::unreachable(&error))?;
+        let sent = timeout(self.timeout, self.transport.send(request.map_err(|error| Error::unreachable(&error))?));
+        let response =
+            sent.await.map_err(|_| Error::silent(self.timeout))?.map_err(|error| Error::unreachable(&error))?;
         if let Some(date) = header_text(&response, header::DATE) {
             self.clock.observe(date, started.elapsed());
         }
@@ -197,17 +216,16 @@ impl Client {
             return Ok(response);
         }
         let retry_after = header_text(&response, header::RETRY_AFTER).and_then(|seconds| seconds.parse::<u16>().ok());
-        let (code, body) = (response.status().as_u16(), read(response.into_body()).await?);
+        let (code, body) = (response.status().as_u16(), self.read(response.into_body()).await?);
         Err(Error::from_status(code, &body, retry_after.map(|seconds| Duration::from_secs(seconds.into()))))
+    }
+
+    async fn read(&self, body: Body) -> Result<Bytes, Error> {
+        let collected = timeout(self.timeout, Limited::new(body, BODY_LIMIT).collect()).await;
+        Ok(collected.map_err(|_| Error::silent(self.timeout))?.map_err(|error| Error::unreachable(&*error))?.to_bytes())
     }
 }
 
 fn header_text(response: &Response<Body>, name: header::HeaderName) -> Option<&str> {
     response.headers().get(name)?.to_str().ok()
-}
-
-async fn read(body: Body) -> Result<Bytes, Error> {
-    let collected =
-        timeout(TIMEOUT, Limited::new(body, BODY_LIMIT).collect()).await.map_err(|_| Error::silent(TIMEOUT))?;
-    Ok(collected.map_err(|error| Error::unreachable(&*error))?.to_bytes())
 }

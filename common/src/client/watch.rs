@@ -19,11 +19,15 @@ use tokio_util::{
     io::StreamReader,
 };
 
-use super::{Backoff, Client, Detail, Error, jitter, paths};
+use super::{Backoff, Client, Detail, Error, Partial, jitter, paths};
+use crate::api::is_older;
 
-/// Bookmarks come once a minute, so two missed ones mean that the connection is dead.
+/// Bookmarks come once a minute, but only while the server's store reports progress. After this long without one, the
+/// connection is dead or the resource is quiet.
 const SILENCE: Duration = Duration::from_secs(135);
 const LIFETIME: Duration = Duration::from_secs(3600);
+/// Shorter than `SILENCE`, so that the server's closing of a quiet watch shows that it was alive.
+const QUIET_LIFETIME: Duration = Duration::from_secs(125);
 /// A watch that lasted this long worked, so its end is not a reason to back off further.
 const HEALTHY: Duration = Duration::from_secs(5);
 const EVENT_LIMIT: usize = 16 << 20;
@@ -37,7 +41,7 @@ pub enum Event<T> {
     Deleted(T),
     /// The server has confirmed that nothing was missed.
     Alive,
-    /// It is retried without the caller's help.
+    /// It is retried without the caller's help. Until `Listed` or `Alive`, changes are being missed.
     Failed(Error),
 }
 
@@ -149,6 +153,30 @@ struct Version {
     resource_version: String,
 }
 
+/// How the next watch comes by its resourceVersion.
+///
+/// A server that was restored from a backup accepts a version that it has lost, and then stays silent or skips changes.
+/// So a version is reused blindly only after a watch that ran its course.
+enum Start {
+    /// From a list: live, or from the server's cache if that has reached this version.
+    List(Option<String>),
+    Resume(String),
+    /// The server closed the watch early, or was too busy for it.
+    CheckVersion(String),
+    /// Nothing came for this long.
+    CheckObjects(String, Duration),
+}
+
+/// One watch request.
+#[derive(Default)]
+struct Session {
+    /// The version up to which every change has been passed on, once there is one.
+    version: Option<String>,
+    opened: Option<Instant>,
+    /// The server has sent something.
+    heard: bool,
+}
+
 impl<T: DeserializeOwned> Source<T> {
     async fn run(mut self) {
         let relist = self.relist.clone();
@@ -163,29 +191,34 @@ impl<T: DeserializeOwned> Source<T> {
 
     async fn follow(&self) {
         let mut backoff = Backoff::starting_at(Duration::from_secs(1));
-        let mut version = None;
-        // The oldest version that the next list may have, or `None` for a live one.
-        let mut oldest = (self.lists == Lists::Cached && self.epoch == 0).then(|| "0".to_owned());
+        let mut start = Start::List((self.lists == Lists::Cached && self.epoch == 0).then(|| "0".to_owned()));
+        let mut is_quiet = false;
         loop {
-            let mut opened = None;
-            let outcome = self.attempt(&mut version, oldest.as_deref(), &mut opened).await;
-            if opened.is_some_and(|at: Instant| at.elapsed() > HEALTHY) {
+            let mut session = Session::default();
+            let outcome = self.attempt(&start, is_quiet, &mut session).await;
+            let lasted = session.opened.is_some_and(|at| at.elapsed() > HEALTHY);
+            if lasted {
                 backoff.reset();
+                is_quiet = !session.heard && outcome.is_ok();
             }
-            let delay = match outcome {
-                Ok(()) => backoff.delay(),
+            let delay;
+            (start, delay) = match outcome {
+                Ok(next) => (next, backoff.delay()),
                 Err(error) => {
-                    // Too old, gone with its CRD, unreadable, or ahead of a server that was restored from backup.
-                    if matches!(error.code(), Some(404 | 410 | 504)) || matches!(error, Error::Unreadable(_)) {
-                        oldest = version.take().filter(|_| self.lists == Lists::Cached && error.code() == Some(410));
-                    }
-                    if error.code() == Some(410) && opened.is_some_and(|at| at.elapsed() < HEALTHY) {
-                        // After a restart of the server every watch ends so. It has answered, so it is worth asking soon.
-                        backoff.delay().min(jitter(Duration::from_secs(4)))
+                    // After a restart of the server every watch ends as too old, and after a restore a cached list
+                    // as too new. It has answered, so it is worth asking again soon.
+                    let is_routine = match error.code() {
+                        Some(410) => session.opened.is_some() && !lasted,
+                        Some(504) => matches!(&start, Start::List(Some(_))) && session.version.is_none(),
+                        _ => false,
+                    };
+                    let next = self.start_after(&error, start, session.version);
+                    if is_routine {
+                        (next, backoff.delay().min(jitter(Duration::from_secs(4))))
                     } else {
                         let delay = backoff.after(&error);
                         self.emit(Event::Failed(error)).await;
-                        delay
+                        (next, delay)
                     }
                 }
             };
@@ -193,49 +226,82 @@ impl<T: DeserializeOwned> Source<T> {
         }
     }
 
-    async fn attempt(
-        &self,
-        version: &mut Option<String>,
-        oldest: Option<&str>,
-        opened: &mut Option<Instant>,
-    ) -> Result<(), Error> {
-        let version = match version {
-            Some(version) => version,
-            None => {
-                let (items, listed) = self.client.snapshot(&self.path, self.detail, oldest).await?;
-                self.emit(Event::Listed(items)).await;
-                version.insert(listed)
+    fn start_after(&self, error: &Error, tried: Start, reached: Option<String>) -> Start {
+        let known = match (error.code(), reached, tried) {
+            // A list would only add to its load.
+            (Some(429), Some(version), _) => return Start::CheckVersion(version),
+            (Some(429), None, tried) => return tried,
+            (_, Some(version), _) => Some(version),
+            (_, None, Start::List(oldest)) => oldest,
+            (_, None, Start::Resume(version) | Start::CheckVersion(version) | Start::CheckObjects(version, _)) => {
+                Some(version)
             }
         };
-        let lifetime = jitter(LIFETIME).as_secs().to_string();
+        // Gone with its CRD, unreadable, or ahead of the server.
+        let is_void = matches!(error.code(), Some(404 | 504)) || matches!(error, Error::Unreadable(_));
+        Start::List(known.filter(|_| self.lists == Lists::Cached && !is_void))
+    }
+
+    async fn attempt(&self, start: &Start, is_quiet: bool, session: &mut Session) -> Result<Start, Error> {
+        let version = session.version.insert(self.version_for(start).await?);
+        let lifetime = if is_quiet { QUIET_LIFETIME - jitter(Duration::from_secs(20)) } else { jitter(LIFETIME) };
         let query = [
             ("watch", "true"),
             ("allowWatchBookmarks", "true"),
             ("resourceVersion", version),
-            ("timeoutSeconds", &lifetime),
+            ("timeoutSeconds", &lifetime.as_secs().to_string()),
         ];
         let path = query.iter().fold(self.path.clone(), |path, (key, value)| paths::with(&path, key, value));
         let response = self.client.send(Method::GET, &path, self.detail.accept(false), None).await?;
-        *opened = Some(Instant::now());
+        let opened = *session.opened.insert(Instant::now());
         self.emit(Event::Alive).await;
         let bytes = StreamReader::new(response.into_body().into_data_stream().map_err(std::io::Error::other));
         let mut lines = FramedRead::with_capacity(bytes, LinesCodec::new_with_max_length(EVENT_LIMIT), 1024);
         let silence = SILENCE + jitter(Duration::from_secs(10));
         loop {
-            let Some(text) = timeout(silence, lines.next()).await.map_err(|_| Error::silent(silence))? else {
-                return Ok(());
-            };
-            let text = text.map_err(|error| Error::unreachable(&error))?;
-            let line: Line<'_> = serde_json::from_str(&text)?;
-            let event = match line.kind {
-                "ADDED" | "MODIFIED" => Event::Changed(serde_json::from_str(line.object.get())?),
-                "DELETED" => Event::Deleted(serde_json::from_str(line.object.get())?),
-                "BOOKMARK" => Event::Alive,
-                _ => return Err(Error::from_status(500, line.object.get().as_bytes(), None)),
-            };
-            self.emit(event).await;
-            *version = serde_json::from_str::<Versioned>(line.object.get())?.metadata.resource_version;
+            match timeout(silence, lines.next()).await {
+                Ok(Some(text)) => *version = self.pass_on(&text.map_err(|error| Error::unreachable(&error))?).await?,
+                Ok(None) if opened.elapsed().abs_diff(lifetime) < HEALTHY => return Ok(Start::Resume(version.clone())),
+                Ok(None) => return Ok(Start::CheckVersion(version.clone())),
+                Err(_) => return Ok(Start::CheckObjects(version.clone(), silence)),
+            }
+            session.heard = true;
         }
+    }
+
+    async fn version_for(&self, start: &Start) -> Result<String, Error> {
+        let (version, latest) = match start {
+            Start::List(oldest) => return self.list(oldest.as_deref()).await,
+            Start::Resume(version) => return Ok(version.clone()),
+            Start::CheckVersion(version) => (version, self.client.latest_version(&self.path).await?),
+            Start::CheckObjects(version, silence) => {
+                let (objects, latest) = self.client.snapshot::<Partial>(&self.path, Detail::Metadata, None).await?;
+                if objects.iter().any(|object| is_older(version, &object.metadata.resource_version)) {
+                    return Err(Error::silent(*silence));
+                }
+                (version, latest)
+            }
+        };
+        if is_older(&latest, version) { self.list(None).await } else { Ok(version.clone()) }
+    }
+
+    async fn list(&self, oldest: Option<&str>) -> Result<String, Error> {
+        let (items, version) = self.client.snapshot(&self.path, self.detail, oldest).await?;
+        self.emit(Event::Listed(items)).await;
+        Ok(version)
+    }
+
+    /// Emits one line of a watch, and returns its resourceVersion.
+    async fn pass_on(&self, text: &str) -> Result<String, Error> {
+        let line: Line<'_> = serde_json::from_str(text)?;
+        let event = match line.kind {
+            "ADDED" | "MODIFIED" => Event::Changed(serde_json::from_str(line.object.get())?),
+            "DELETED" => Event::Deleted(serde_json::from_str(line.object.get())?),
+            "BOOKMARK" => Event::Alive,
+            _ => return Err(Error::from_status(500, line.object.get().as_bytes(), None)),
+        };
+        self.emit(event).await;
+        Ok(serde_json::from_str::<Versioned>(line.object.get())?.metadata.resource_version)
     }
 
     async fn emit(&self, event: Event<T>) {

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::{
     api::{Mode, Node, Policy, Probe, Rule, RuleSpec, Status, Time, Wanted, publisher},
     marks::{Mark, Record},
-    plan::{Actor, Decision, Finding, Plan, Presence, State, Verdict, plan},
+    plan::{Actor, Decision, Finding, Insight, Plan, Presence, PutOff, State, Verdict, plan_with},
     text,
 };
 
@@ -76,7 +76,18 @@ pub fn explain(
     now: Timestamp,
     actor: Actor<'_>,
 ) -> Explanation {
-    let plan = plan(node, rules, now, actor);
+    explain_with(node, rules, probes, now, actor, &Insight::default())
+}
+
+pub fn explain_with(
+    node: &Node,
+    rules: &[Arc<Rule>],
+    probes: &[Arc<Probe>],
+    now: Timestamp,
+    actor: Actor<'_>,
+    insight: &Insight,
+) -> Explanation {
+    let plan = plan_with(node, rules, now, actor, insight);
     let context = Context { node, probes, plan: &plan, now };
     let mut reports: Vec<_> =
         rules.iter().zip(&plan.verdicts).map(|(rule, verdict)| context.report(rule, verdict)).collect();
@@ -174,7 +185,14 @@ impl Context<'_> {
                 format!("the conditions pass; releaseAfter ends in {}", wait(*until))
             }
             State::Held { record, .. } if record.timed_out => format!("{}; past its timeout", failures()),
-            State::Waiting { until } => format!("{}; holdAfter ends in {}", failures(), wait(*until)),
+            State::Held { .. } if decision.passes => decision.reason(spec),
+            State::Waiting { until } => match decision.put_off {
+                None => format!("{}; holdAfter ends in {}", failures(), wait(*until)),
+                Some(PutOff::ForProbe) => format!("{}; not held before a probe has had its say", failures()),
+                Some(PutOff::ForOutage) => {
+                    format!("{}; the API server was away, so its writer has another {}", failures(), wait(*until))
+                }
+            },
             State::Limited => format!("{}; not held until the coordinator has a free place under maxHeld", failures()),
             State::Overridden { until } => format!("{}; released by hand for another {}", failures(), wait(*until)),
             State::Suspended => format!("{}; the rule is suspended", failures()),

@@ -40,7 +40,7 @@ impl Case<'_> {
     fn is_outdated(&self, wanted: &Wanted) -> bool {
         let node = self.node;
         if let Some(state) = self.insight.probes.get(&wanted.kind) {
-            return *state != ProbeState::Confirmed;
+            return !matches!(state, ProbeState::Current | ProbeState::Confirmed);
         }
         let records = Mark::Probe.all(node).filter_map(|(_, text)| serde_json::from_str::<ProbeRecord>(text).ok());
         records.filter(|record| record.condition_type == wanted.kind).any(|record| record.predates_boot_of(node))
@@ -71,21 +71,25 @@ impl Case<'_> {
         }
     }
 
+    /// An excuse that lasts until the probe's state changes has no deadline, and ends at `Timestamp::MAX`.
     fn excuse(&self, wanted: &Wanted, presence: Presence, time: &mut Horizon) -> Option<(Timestamp, PutOff)> {
         let state = self.insight.probes.get(&wanted.kind);
         let for_probe = match (state, presence) {
             (_, Presence::BeforeReboot) => return None,
             (Some(ProbeState::Unsettled(status)), _) if *status == wanted.required_status => {
-                // It lasts until the probe's state changes, which is no deadline.
                 let applies = presence != Presence::Absent || self.takes_pods(time);
                 return applies.then_some((Timestamp::MAX, PutOff::ForProbe));
+            }
+            (Some(ProbeState::Current | ProbeState::Confirmed), _) if self.only_stale(wanted, presence).is_some() => {
+                return Some((Timestamp::MAX, PutOff::ForProbe));
             }
             (Some(ProbeState::Unheard { until }), _) if presence == Presence::Stale || self.takes_pods(time) => {
                 Some(self.insight.outage_ended.map_or(*until, |ended| after(ended, CATCH_UP).max(*until)))
             }
             _ => None,
         };
-        let for_outage = self.insight.outage_ended.filter(|ended| self.only_missed_beats(wanted, presence, *ended));
+        let last_beat = self.only_stale(wanted, presence);
+        let for_outage = self.insight.outage_ended.filter(|ended| last_beat.is_some_and(|beat| beat <= *ended));
         let excuses = [
             for_probe.map(|until| (until, PutOff::ForProbe)),
             for_outage.map(|ended| (after(ended, HEARTBEAT), PutOff::ForOutage)),
@@ -93,12 +97,9 @@ impl Case<'_> {
         excuses.into_iter().flatten().max().filter(|(until, _)| !time.reached(*until))
     }
 
-    /// Whether the condition is as wanted but stale, and its writer has not been heard from since `outage_ended`.
-    fn only_missed_beats(&self, wanted: &Wanted, presence: Presence, outage_ended: Timestamp) -> bool {
-        presence == Presence::Stale
-            && self.node.condition(&wanted.kind).is_some_and(|found| {
-                found.status == wanted.required_status
-                    && found.last_heartbeat_time.is_some_and(|beat| beat <= outage_ended)
-            })
+    /// The last heartbeat of a condition that is as wanted, but stale.
+    fn only_stale(&self, wanted: &Wanted, presence: Presence) -> Option<Timestamp> {
+        let found = self.node.condition(&wanted.kind)?;
+        found.last_heartbeat_time.filter(|_| presence == Presence::Stale && found.status == wanted.required_status)
     }
 }

@@ -31,7 +31,9 @@ pub enum ProbeState {
     Unheard { until: Timestamp },
     /// The Node is behind the check, or the check cannot see. This is the status that a hold is to go by.
     Unsettled(Status),
-    /// A check that needs no API server agrees with the Node, so an outage has hidden nothing.
+    /// The check agrees with the Node. If the heartbeat is stale, it is about to be renewed.
+    Current,
+    /// As `Current`, by a check that needs no API server, so that an outage has hidden nothing.
     Confirmed,
 }
 
@@ -51,6 +53,11 @@ pub(super) struct Streak {
 }
 
 impl Memory {
+    /// Whether a delay is being timed, so that every version of the Node counts.
+    pub fn is_timing(&self) -> bool {
+        !self.streaks.is_empty()
+    }
+
     /// To be called when versions of the Node were missed, since it may have passed or failed in them.
     pub fn break_off(&mut self) {
         self.streaks.clear();

@@ -2,6 +2,7 @@
 //!
 //! A change to a node costs one plan, however large the cluster. A change to the `World` costs one for each node.
 
+mod background;
 mod summary;
 mod tally;
 #[cfg(test)]
@@ -13,11 +14,14 @@ use std::{
 };
 
 use jiff::Timestamp;
-use readiness_common::api::{DaemonSet, Node, Probe, Rule, Selector};
+use readiness_common::{
+    api::{DaemonSet, Node, Probe, Rule, Selector},
+    plan::{Insight, NewRules},
+};
 pub use summary::{Need, Row, Summary, has_bit};
 pub use tally::{Name, ProbeTally, Tally};
 
-use self::{summary::summarize, tally::Way};
+use self::{background::Background, summary::summarize, tally::Way};
 
 /// All that a node's summary depends on, besides the node and the time.
 #[derive(Clone, Default)]
@@ -26,6 +30,9 @@ pub struct World {
     pub probes: Vec<Arc<Probe>>,
     pub daemon_sets: Vec<Arc<DaemonSet>>,
     pub coverage: Selector,
+    pub new_rules: NewRules,
+    /// When this replica last got the API server back.
+    pub outage_ended: Option<Timestamp>,
 }
 
 #[derive(Clone, Debug, PartialEq)]
@@ -39,6 +46,7 @@ pub struct Entry {
     pub summary: Summary,
     /// Why its plan stays undone. It clears when nothing is left to do.
     pub failure: Option<Failure>,
+    background: Background,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -94,8 +102,21 @@ impl Entry {
         self.summary.rows.iter().any(|row| row.limited)
     }
 
-    fn new(node: Arc<Node>, world: &World, now: Timestamp, failure: Option<Failure>) -> Self {
-        let entry = Self { summary: summarize(&node, world, now), node, failure: None };
+    /// What `summary` was planned with.
+    pub fn insight(&self) -> &Insight {
+        &self.background.insight
+    }
+
+    fn new(
+        node: Arc<Node>,
+        world: &World,
+        now: Timestamp,
+        failure: Option<Failure>,
+        mut background: Background,
+    ) -> Self {
+        background.update(&node, world, now);
+        let entry =
+            Self { summary: summarize(&node, world, now, &mut background.insight), node, failure: None, background };
         Self { failure: failure.filter(|_| entry.summary.need.is_some() || entry.is_limited()), ..entry }
     }
 }
@@ -126,7 +147,13 @@ impl Index {
             (vec![Tally::default(); world.rules.len()], vec![ProbeTally::default(); world.probes.len()]);
         self.figures = Figures { rules, probes, ..Figures::default() };
         for (name, entry) in &mut self.nodes {
-            *entry = Entry::new(entry.node.clone(), &world, now, entry.failure.take());
+            *entry = Entry::new(
+                entry.node.clone(),
+                &world,
+                now,
+                entry.failure.take(),
+                std::mem::take(&mut entry.background),
+            );
             self.figures.take(Way::In, name, entry);
         }
         self.world = world;
@@ -138,7 +165,15 @@ impl Index {
         let known = self.nodes.get_key_value(node.name());
         let name = known.map_or_else(|| node.name().into(), |(name, _)| name.clone());
         let failure = known.and_then(|(_, entry)| entry.failure.clone());
-        self.swap(name, Some(Entry::new(node, &self.world, now, failure)))
+        let background = known.map(|(_, entry)| entry.background.clone()).unwrap_or_default();
+        self.swap(name, Some(Entry::new(node, &self.world, now, failure, background)))
+    }
+
+    /// To be called before `set_node` if versions of the node were missed.
+    pub fn break_off(&mut self, name: &str) {
+        if let Some(entry) = self.nodes.get_mut(name) {
+            entry.background.insight.memory.break_off();
+        }
     }
 
     pub fn remove_node(&mut self, name: &str) {
@@ -150,7 +185,8 @@ impl Index {
         let Some(entry) = self.nodes.get(name).filter(|entry| entry.failure.as_ref() != Some(&failure)) else {
             return false;
         };
-        self.swap(name.clone(), Some(Entry::new(entry.node.clone(), &self.world, now, Some(failure))));
+        let entry = Entry::new(entry.node.clone(), &self.world, now, Some(failure), entry.background.clone());
+        self.swap(name.clone(), Some(entry));
         true
     }
 

@@ -7,7 +7,7 @@ use readiness_common::{
     api::{ConditionResult, Node, Rule, RuleSpec, Status, publisher},
     deadlock::{self, deadlocks},
     marks::{self, Mark, Record},
-    plan::{Actor, Decision, Plan, State, Verdict, plan},
+    plan::{Actor, Decision, Insight, Plan, State, Verdict, plan_with},
 };
 
 use super::World;
@@ -96,7 +96,7 @@ fn row(node: &Node, rule: &Rule, verdict: &Verdict) -> Row {
     let row = match verdict {
         Verdict::Enforced(decision) => Row {
             // A place is taken from when a hold is planned until its release has been written.
-            capped: stored.iter().chain(decision.record()).any(|record| record.in_service),
+            capped: decision.takes_place,
             limited: decision.state == State::Limited,
             timed_out: decision.record().is_some_and(|record| record.timed_out),
             ..Row::of(decision)
@@ -132,9 +132,11 @@ fn need(plan: &Plan, rules: &[Arc<Rule>]) -> Option<Need> {
     needs.into_iter().filter(|(applies, _)| *applies && !plan.edit.is_empty()).map(|(_, need)| need).max()
 }
 
-pub fn summarize(node: &Node, world: &World, now: Timestamp) -> Summary {
+/// Leaves in `insight` the memory for the next call.
+pub fn summarize(node: &Node, world: &World, now: Timestamp, insight: &mut Insight) -> Summary {
     let covered = world.coverage.matches(&node.meta.labels);
-    let plan = plan(node, &world.rules, now, Actor::OBSERVER);
+    let mut plan = plan_with(node, &world.rules, now, Actor::OBSERVER, insight);
+    insight.memory = std::mem::take(&mut plan.memory);
     let mut stuck = deadlocks(
         node,
         deadlock::World { rules: &world.rules, probes: &world.probes, daemon_sets: &world.daemon_sets },

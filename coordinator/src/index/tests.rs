@@ -2,13 +2,13 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use proptest::prelude::*;
 use readiness_common::{
-    api::{DaemonSet, Meta, Probe, Status},
-    fixtures::{at, generated, node, rule, seeded, set_condition},
+    api::{DaemonSet, Meta, Node, Probe, Status},
+    fixtures::{at, deleted, generated, node, rule, seeded, set_condition},
     plan::{Actor, plan},
 };
 use serde_json::{Value, json};
 
-use super::{Index, World};
+use super::{Entry, Index, World};
 
 proptest! {
     #![proptest_config(seeded(600))]
@@ -21,11 +21,11 @@ proptest! {
         let world = World { rules, coverage: "zone!=far".parse().unwrap(), ..World::default() };
         let (mut index, mut nodes, mut now) = (Index::default(), BTreeMap::new(), 0);
         index.set_world(world.clone(), at(now));
-        for (number, mut node, later, deleted) in changes {
+        for (number, mut node, later, is_gone) in changes {
             now += later;
             node.meta.name = format!("n{number}");
             node.meta.labels.extend((later % 5 == 0).then(|| ("zone".into(), "far".into())));
-            if deleted {
+            if is_gone {
                 index.remove_node(node.name());
                 nodes.remove(&number);
             } else {
@@ -37,7 +37,11 @@ proptest! {
             }
         }
         let mut recount = Index::default();
-        nodes.into_values().for_each(|node| drop(recount.set_node(node, at(now))));
+        for node in nodes.into_values() {
+            // A delay counts from when a change was seen, which a recount has to be told.
+            let background = index.nodes[node.name()].background.clone();
+            recount.nodes.insert(node.name().into(), Entry { node, summary: Default::default(), failure: None, background });
+        }
         recount.set_world(world, at(now));
         // A record may be dated up to two seconds ahead, so only the deadlines may differ.
         prop_assert_eq!(&index.figures().rules, &recount.figures().rules);
@@ -88,4 +92,41 @@ fn a_place_under_the_cap_is_taken_until_the_release_is_written() {
     index.set_world(World { rules, ..World::default() }, at(0));
     index.set_node(Arc::new(node), at(0));
     assert_eq!(index.figures().rules[0].capped, 1);
+}
+
+#[test]
+fn a_taint_that_is_still_there_takes_a_place_under_whichever_rule_inherits_it() {
+    let old = rule("r", json!({"maxHeld": 1}));
+    let mut held = node("n", -1);
+    held = plan(&held, std::slice::from_ref(&old), at(0), Actor::Leader { granted: &[old.uid().into()] })
+        .edit
+        .applied_to(&held);
+    set_condition(&mut held, "x/A", Status::True, 1, 1);
+    let unrecorded = Node { meta: node("n", -1).meta, ..held.clone() };
+    let other_taint = json!({"key": "readiness.k8s.io/u", "effect": "NoSchedule"});
+    let successions = [
+        vec![old.clone(), rule("s", json!({"maxHeld": 1, "replaces": ["r"]}))],
+        vec![old.clone(), rule("s", json!({"maxHeld": 1, "replaces": ["r"], "taint": other_taint}))],
+        vec![deleted(&old), rule("s", json!({"maxHeld": 1}))],
+        vec![rule("s", json!({"maxHeld": 1}))],
+    ];
+    for (rules, node) in successions.iter().flat_map(|rules| [(rules, &held), (rules, &unrecorded)]) {
+        let mut index = Index::default();
+        index.set_world(World { rules: rules.clone(), ..World::default() }, at(2));
+        index.set_node(Arc::new(node.clone()), at(2));
+        assert_eq!(index.figures().rules.last().unwrap().capped, 1, "{rules:?}");
+    }
+}
+
+#[test]
+fn the_cap_gives_no_place_before_a_probes_first_result_is_due() {
+    let check = json!({"nodeSelector": {}, "conditionType": "x/A", "tcp": {"port": 1}, "successThreshold": 3});
+    let probes = vec![Arc::new(Probe::read(Meta::default(), &check))];
+    let mut index = Index::default();
+    index.set_world(World { rules: vec![rule("r", json!({"maxHeld": 1}))], probes, ..World::default() }, at(0));
+    let limited = [0, 37, 38].map(|time| {
+        index.set_node(Arc::new(node("n", -1)), at(time));
+        index.figures().rules[0].limited.len()
+    });
+    assert_eq!(limited, [0, 0, 1]);
 }

@@ -15,7 +15,7 @@ use readiness_common::{
         events::{About, Events, Severity},
         paths,
     },
-    plan::{Actor, Plan, plan},
+    plan::{Actor, Plan, plan_with},
     text,
 };
 use tokio::time::Instant;
@@ -171,9 +171,11 @@ impl Backstop {
     fn ration(&self, index: &Index) -> BTreeMap<Name, Vec<String>> {
         let mut grants = BTreeMap::<Name, Vec<String>>::new();
         let rested = |name: &&Name| self.pending.get(*name).is_none_or(|pending| pending.not_before <= Instant::now());
-        for (rule, tally) in index.rules().filter(|(_, tally)| !tally.limited.is_empty()) {
+        for (at, (rule, tally)) in index.rules().enumerate().filter(|(_, (_, tally))| !tally.limited.is_empty()) {
             let Some(cap) = rule.enforcing().and_then(|spec| spec.max_held) else { continue };
-            let in_flight = self.granted.iter().filter(|(_, (_, uids))| uids.contains(&rule.meta.uid));
+            let in_flight = self.granted.iter().filter(|(name, (_, uids))| {
+                uids.contains(&rule.meta.uid) || uids.iter().any(|uid| may_inherit(index, name, at, uid))
+            });
             let in_flight: BTreeSet<_> = in_flight.map(|(name, _)| name).collect();
             let Some(free) = cap.of(tally.counts().matched).checked_sub(tally.capped + in_flight.len()) else {
                 continue;
@@ -201,7 +203,8 @@ impl Backstop {
         let (rules, mut planned) = (index.world().rules.clone(), Vec::new());
         for (name, granted) in chosen {
             let Some(entry) = index.nodes().get(&name).filter(|entry| entry.summary.covered) else { continue };
-            let plan = plan(&entry.node, &rules, pen.client.clock().now(), Actor::Leader { granted: &granted });
+            let actor = Actor::Leader { granted: &granted };
+            let plan = plan_with(&entry.node, &rules, pen.client.clock().now(), actor, entry.insight());
             let waited = self.pending.get(&name).map(|pending| pending.unchanged.1.elapsed());
             let overdue = entry.summary.need.is_some()
                 && matches!(self.after, options::Backstop::After(after) if waited >= Some(after));
@@ -293,6 +296,12 @@ impl Backstop {
             self.schedule(&name, &state.index);
         }
     }
+}
+
+/// Whether the rule at position `heir` decides on the node, and the one that was granted a hold there no longer does.
+fn may_inherit(index: &Index, name: &Name, heir: usize, granted: &str) -> bool {
+    let decides = |at| index.nodes().get(name).and_then(|entry| entry.row(at)).is_some_and(|row| row.matched);
+    decides(heir) && !index.world().rules.iter().position(|rule| rule.uid() == granted).is_some_and(decides)
 }
 
 /// A Node's resourceVersion says nothing of stale rules, so they are checked first, after the Nodes were read.

@@ -6,6 +6,7 @@ use std::{
     time::Duration,
 };
 
+use jiff::Timestamp;
 use readiness_common::{
     api::{API_VERSION, EvaluationStatus, Meta, Node},
     client::{
@@ -96,8 +97,8 @@ impl Evaluations {
         }
     }
 
-    pub fn heard(&mut self, event: Event<Object>, state: &mut State) {
-        state.health.heard("nodereadinessevaluations", &event);
+    pub fn heard(&mut self, event: Event<Object>, state: &mut State, now: Timestamp) {
+        state.health.heard("nodereadinessevaluations", &event, now);
         match event {
             Event::Listed(all) => {
                 self.stored = Some(BTreeMap::new());

@@ -127,7 +127,9 @@ impl Leader {
             }
             (News::Reported(written), _) => self.reports.finished(written, caches, state, &mut self.events),
             (News::Evaluated(written), Some(evaluations)) => evaluations.finished(written),
-            (News::Evaluation(event), Some(evaluations)) => evaluations.heard(event, state),
+            (News::Evaluation(event), Some(evaluations)) => {
+                evaluations.heard(event, state, self.pen.client.clock().now())
+            }
             (_, None) => {}
         }
     }

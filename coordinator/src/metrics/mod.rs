@@ -23,7 +23,7 @@ pub fn registry(state: &State, now: Timestamp) -> Registry {
     gauge(&mut all, "leader", "Whether this replica leads", state.leading);
     own_health(&mut all, &state.health);
     if state.leading {
-        rules(&mut all, &state.index, now);
+        rules(&mut all, &state.index, now, state.health.blind_since().unwrap_or(now));
         nodes(&mut all, &state.index);
         state.activity.register(&mut all);
     }
@@ -56,7 +56,7 @@ fn own_health(all: &mut Registry, health: &Health) {
     }
 }
 
-fn rules(all: &mut Registry, index: &Index, now: Timestamp) {
+fn rules(all: &mut Registry, index: &Index, now: Timestamp, current_as_of: Timestamp) {
     let world = index.world();
     gauge(all, "rules_total", "Rules in the cluster", world.rules.len() as f64);
     let kinds = [(Mode::Continuous, "continuous"), (Mode::BootstrapOnly, "bootstrap-only")].into_iter().flat_map(
@@ -83,9 +83,8 @@ fn rules(all: &mut Registry, index: &Index, now: Timestamp) {
     each("oldest_hold_seconds", "The age of the rule's oldest hold", &|_, tally| {
         tally.holds.first().map_or(0, |(since, _)| seconds(now).saturating_sub(seconds(*since)))
     });
-    // The figures follow every change, so while the leader runs they are as of now.
     each("rule_last_reconciliation_timestamp_seconds", "When the rule's figures were last current", &|_, _| {
-        seconds(now)
+        seconds(current_as_of)
     });
     each("rule_suspended", "Whether the rule is suspended", &|rule, _| rule.is_suspended().into());
     each("rule_conflict", "Whether the rule conflicts with another", &|rule, _| {

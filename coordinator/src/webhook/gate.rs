@@ -1,37 +1,74 @@
-//! The birth gate: a Node gets its holds in the request that creates it. It has no side effects, and refuses nothing.
+//! The gate: a Node gets its holds in the request that creates it, or that opens it to pods after a reboot.
+//! It has no side effects, and refuses nothing.
+
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use readiness_common::{
-    api::Node,
+    api::{Node, Taint},
     marks::Mark,
     plan::{Actor, plan},
+    room,
 };
 use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Asked, Ruling};
-use crate::state::State;
+use crate::{index::World, state::State};
 
-pub(super) fn rule_on(asked: &Asked, state: &State, now: Timestamp) -> Ruling {
-    let wanted = asked.operation == "CREATE" && state.health.has_read();
-    Ruling { patch: wanted.then(|| patch(&asked.object, state, now)).flatten(), ..Ruling::default() }
+#[derive(Clone, Copy, PartialEq)]
+enum Occasion {
+    Birth,
+    /// The chart sends only the updates that take one of Kubernetes' own taints off.
+    Return,
 }
 
-fn patch(object: &Value, state: &State, now: Timestamp) -> Option<Value> {
-    let (world, mut node) = (state.index.world(), Node::deserialize(object).ok()?);
-    if !world.coverage.matches(&node.meta.labels) {
+pub(super) fn rule_on(asked: &Asked, state: &State, now: Timestamp) -> Ruling {
+    let occasion = match asked.operation.as_str() {
+        "CREATE" => Some(Occasion::Birth),
+        "UPDATE" => Some(Occasion::Return),
+        _ => None,
+    };
+    let occasion = occasion.filter(|_| state.health.has_read());
+    let patch = occasion.and_then(|occasion| patch(&asked.object, occasion, state.index.world(), now));
+    Ruling { patch, ..Ruling::default() }
+}
+
+fn patch(object: &Value, occasion: Occasion, world: &World, now: Timestamp) -> Option<Value> {
+    let mut node = Node::deserialize(object).ok().filter(|node| world.coverage.matches(&node.meta.labels))?;
+    if occasion == Occasion::Birth {
+        node.meta.creation_timestamp = None;
+    }
+    let (taints, records) = holds(&node, occasion, world, now);
+    if taints.is_empty() && records.is_empty() {
         return None;
     }
-    node.meta.creation_timestamp = None;
-    let edit = plan(&node, &world.rules, now, Actor::OBSERVER).edit;
-    // These rules may be stale, so the gate only ever adds holds. Releases and markers are the agent's.
-    let is_record = |key: &str| key.starts_with(&Mark::Held.key(""));
-    let records = edit.annotations.iter().filter(|(key, value)| is_record(key) && value.is_some());
     let mut annotations = object["metadata"]["annotations"].as_object().cloned().unwrap_or_default();
-    annotations.extend(records.clone().map(|(key, value)| (key.clone(), json!(value))));
+    annotations.extend(records.into_iter().map(|(key, value)| (key, json!(value))));
     let mut spec = object["spec"].as_object().cloned().unwrap_or_default();
-    spec.insert("taints".into(), json!([node.taints.as_slice(), &edit.add].concat()));
-    (records.count() + edit.add.len() > 0).then(|| {
-        json!([{"op": "add", "path": "/metadata/annotations", "value": annotations}, {"op": "add", "path": "/spec", "value": spec}])
-    })
+    spec.insert("taints".into(), json!([node.taints, taints].concat()));
+    Some(json!([
+        {"op": "add", "path": "/metadata/annotations", "value": annotations},
+        {"op": "add", "path": "/spec", "value": spec},
+    ]))
+}
+
+/// These rules may be stale, so the gate only ever adds taints and records. Releases and other notes are the agent's.
+fn holds(
+    node: &Node,
+    occasion: Occasion,
+    world: &World,
+    now: Timestamp,
+) -> (Vec<Taint>, BTreeMap<String, Option<String>>) {
+    let mut plan = plan(node, &world.rules, now, Actor::OBSERVER);
+    let (mut taints, mut records) = (Vec::new(), BTreeMap::new());
+    for (rule, verdict) in world.rules.iter().zip(&plan.verdicts) {
+        let due = verdict.enforced().filter(|decision| occasion == Occasion::Birth || decision.rebooted);
+        let Some(record) = due.and_then(|decision| decision.record()) else { continue };
+        taints.extend(plan.edit.add.extract_if(.., |taint| taint.is(&record.taint)));
+        records.extend(plan.edit.annotations.remove_entry(&Mark::Held.key(rule.uid())));
+    }
+    // The plan may have counted on removals for its room.
+    room::fit(node, &mut records);
+    (taints, records)
 }

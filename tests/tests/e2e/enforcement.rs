@@ -95,6 +95,7 @@ async fn a_client_that_changes_taints_all_the_while_loses_nothing() {
     cluster.add_rule("r", json!({})).await;
     let history = History::of_nodes(&cluster.client).await;
     let (done, mut own_versions) = (std::cell::Cell::new(false), BTreeSet::new());
+    let landed = std::cell::Cell::new(0);
     let churn = async {
         for round in (0..).take_while(|_| !done.get()) {
             let node = cluster.node("n").await;
@@ -108,12 +109,16 @@ async fn a_client_that_changes_taints_all_the_while_loses_nothing() {
                 cluster.try_patch(NODES, "n", json!({"metadata": metadata, "spec": {"taints": taints}})).await
             {
                 own_versions.insert(text(&written["metadata"]["resourceVersion"]).to_owned());
+                landed.set(landed.get() + 1);
             }
         }
     };
     let flip = async {
         for _ in 0..10 {
             cluster.held("n").await;
+            // The client can lose every race while the node flips, so each round waits for one of its writes.
+            let before = landed.get();
+            eventually("the client's write", async || (landed.get() > before).then_some(()).ok_or(())).await;
             cluster.set("n", "True").await;
             cluster.released("n").await;
             cluster.set("n", "False").await;

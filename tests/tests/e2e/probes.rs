@@ -3,10 +3,7 @@
 use std::fs;
 
 use readiness_common::{
-    client::{
-        Patch,
-        paths::{self, NODES, PROBES, RULES},
-    },
+    client::paths::{self, NODES, PROBES, RULES},
     daemon::Shared,
 };
 use readiness_tests::{pki::Identity, *};
@@ -66,7 +63,7 @@ async fn endpoint(tls: bool) -> (u16, Shared<Vec<String>>) {
     result
 }
 
-async fn finds(cluster: &Cluster, probe: &str, status: &str, reason: &str) -> Value {
+pub async fn finds(cluster: &Cluster, probe: &str, status: &str, reason: &str) -> Value {
     let (kind, expected) = (format!("example.com/{probe}"), json!({"status": status, "reason": reason}));
     let node = cluster
         .until(NODES, "n", &format!("{kind} {expected}"), |node| contains(condition_of(node, &kind), &expected))
@@ -177,18 +174,9 @@ async fn api_checks_follow_watches_that_are_open_only_while_needed() {
         cluster.create(PROBES, &probe(name, check)).await;
         finds(&cluster, name, "False", if name.ends_with("ed") { "NoPod" } else { "NotFound" }).await;
     }
-    let (set, pods) = (daemon_set(&cluster, "cni", json!([])).await, paths::within(paths::PODS, "default"));
-    let owner = json!([{"apiVersion": "apps/v1", "kind": "DaemonSet", "name": "cni", "uid": set["metadata"]["uid"], "controller": true}]);
-    let spec = json!({"nodeName": "n", "containers": [{"name": "c", "image": "c"}]});
-    cluster
-        .create(
-            &pods,
-            &json!({"metadata": {"name": "cni-1", "labels": {"app": "cni"}, "ownerReferences": owner}, "spec": spec}),
-        )
-        .await;
+    let pods = cluster.add_daemon_pod("cni-1", "cni", "n").await;
     finds(&cluster, "named", "False", "PodNotReady").await;
-    let ready = json!({"status": {"conditions": [{"type": "Ready", "status": "True"}]}});
-    cluster.client.patch::<Value>(&paths::status_of(&pods, "cni-1"), Patch::Strategic, &ready).await.unwrap();
+    cluster.set_pod("cni-1", "True").await;
     cluster
         .create(
             paths::CSI_NODES,
@@ -208,6 +196,26 @@ async fn api_checks_follow_watches_that_are_open_only_while_needed() {
         "True",
         "failing takes three periods"
     );
+
+    let open_watches = async |resource: &str, expected: f64| {
+        let labels = [format!("resource=\"{resource}\""), "verb=\"WATCH\"".into()];
+        eventually(&format!("{expected} watches of {resource}"), async || {
+            let metrics = cluster.apiserver_metrics().await.unwrap();
+            // The API server's own watches are of the whole cluster.
+            let ours = metrics.lines().filter(|line| labels.iter().all(|label| line.contains(label)));
+            let ours: Vec<_> = ours.filter(|line| !line.contains("scope=\"cluster\"")).collect();
+            let open = web::sample(&ours.join("\n"), "apiserver_longrunning_requests");
+            if open == Some(expected) { Ok(()) } else { Err(open) }
+        })
+        .await;
+    };
+    open_watches("pods", 2.).await;
+    open_watches("csinodes", 1.).await;
+    cluster.delete(PROBES, "named").await;
+    open_watches("pods", 1.).await;
+    cluster.label("n", json!({"pool": "b"})).await;
+    open_watches("pods", 0.).await;
+    open_watches("csinodes", 0.).await;
 }
 
 #[tokio::test]

@@ -1,6 +1,6 @@
 //! Missing, outdated and unreadable things, outages, and stale caches.
 
-use readiness_common::client::paths::{self, NODES, RULES};
+use readiness_common::client::paths::{NODES, RULES};
 use readiness_tests::{
     proxy::{Fault, Proxy},
     *,
@@ -35,8 +35,7 @@ async fn enforcement_goes_on_after_a_restart_of_the_api_server() {
     cluster.apiserver.kill();
     assert!(agent.says("/", "The API server is unreachable").await.contains("is HELD by r"));
     assert_eq!(web::get(agent.port, "/readyz").await.unwrap().0, 200);
-    cluster.apiserver.restart();
-    cluster.serving().await.unwrap();
+    cluster.revive().await;
     cluster.set("n", "True").await;
     cluster.released("n").await;
     cluster.status("r", json!({"nodes": {"released": 1}})).await;
@@ -83,24 +82,18 @@ async fn rules_from_a_laxer_crd_are_enforced_or_if_unreadable_frozen() {
 #[tokio::test]
 async fn an_agent_leaves_a_rule_with_a_newer_field_to_the_backstop() {
     let cluster = Cluster::start().await;
-    let field = json!([{"op": "add", "path": "/spec/versions/0/schema/openAPIV3Schema/properties/spec/properties/newer", "value": {"type": "string"}}]);
-    cluster
-        .kubectl(&[
-            "patch",
-            "crd",
-            "nodereadinessrules.readiness.node.x-k8s.io",
-            "--type=json",
-            "-p",
-            &field.to_string(),
-        ])
-        .await
-        .unwrap();
-    let (strict, newer) = (paths::with(RULES, "fieldValidation", "Strict"), rule("r", json!({"newer": "x"})));
-    eventually("the new field", async || cluster.client.create::<serde_json::Value>(&strict, &newer).await).await;
-    cluster.join("n", "False").await.says("/", "too old for the rule").await;
+    cluster.create_with_new_field(RULES, "", &rule("r", json!({"newer": "x"}))).await;
+    let agent = cluster.join("n", "False").await;
+    agent.says("/", "too old for the rule").await;
     assert_eq!(cluster.writes_to("nodes"), 0);
+    let history = History::of_nodes(&cluster.client).await;
     let _coordinator = cluster.coordinator(&["--backstop-after=1s"]).await;
     cluster.held("n").await;
+    agent.says("/", "is HELD by r").await;
+    cluster.set("n", "True").await;
+    cluster.released("n").await;
+    assert_eq!(taint_changes(&history.node("n").await), [false, true, false]);
+    assert!(cluster.calls().iter().all(|call| !(call.user == "agent" && call.is_write() && call.resource == "nodes")));
 }
 
 #[tokio::test]

@@ -9,21 +9,13 @@ use serde_json::{Value, json};
 
 use crate::coordinator::renewals;
 
-fn ago(seconds: i64) -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second() - seconds).unwrap()
-}
-
-async fn set_at(cluster: &Cluster, node: &str, status: &str, time: Timestamp) {
-    cluster.report(node, json!({"conditions": [condition(CONDITION, status, time)]})).await;
-}
-
-fn held_since(node: &Value) -> Timestamp {
+pub fn held_since(node: &Value) -> Timestamp {
     let record: Value = serde_json::from_str(text(&node["metadata"]["annotations"][&marks(node, "held-")[0]])).unwrap();
     text(&record["since"]).parse().unwrap()
 }
 
 /// The most nodes that were held at one moment.
-fn most_held(versions: &[Value]) -> usize {
+pub fn most_held(versions: &[Value]) -> usize {
     let mut nodes = BTreeMap::new();
     let held_after = |node: &Value| {
         nodes.insert(text(&node["metadata"]["name"]).to_owned(), has_taint(node, TAINT));
@@ -44,13 +36,19 @@ async fn a_blip_costs_no_write_and_a_restart_neither_resets_nor_skips_a_delay() 
     agent.says("/", "the conditions pass").await;
     assert_eq!(cluster.writes_to("nodes"), 1);
 
-    // Had the restart reset the hour, the test would give up first.
+    // Had the restart reset the hour, the test would give up first. The agent does not see these changes happen.
     let deadline = ago(-5);
-    set_at(&cluster, "n", "False", deadline - SignedDuration::from_hours(1)).await;
+    agent.kill();
+    cluster.set_at("n", "False", deadline - SignedDuration::from_hours(1)).await;
     agent.restart();
-    assert!(held_since(&cluster.held("n").await) >= deadline);
-    let deadline = ago(-5);
-    set_at(&cluster, "n", "True", deadline - SignedDuration::from_hours(1)).await;
+    let held = cluster.held("n").await;
+    assert!(held_since(&held) >= deadline);
+    let (deadline, key) = (ago(-5), &marks(&held, "held-")[0]);
+    agent.kill();
+    let older =
+        text(&held["metadata"]["annotations"][key]).replace(&held_since(&held).to_string(), &ago(7200).to_string());
+    cluster.annotate(NODES, "n", json!({key: older})).await;
+    cluster.set_at("n", "True", deadline - SignedDuration::from_hours(1)).await;
     agent.restart();
     cluster.released("n").await;
     assert!(Timestamp::now() >= deadline);
@@ -62,7 +60,7 @@ async fn a_dead_writers_condition_holds_its_node_at_the_deadline_and_then_times_
     let (coordinator, _agent) = (cluster.coordinator(&[]).await, cluster.join("n", "True").await);
     cluster.add_rule("r", json!({"maxAge": "1h", "timeout": {"after": "2s"}})).await;
     let deadline = ago(-3);
-    set_at(&cluster, "n", "True", deadline - SignedDuration::from_hours(1)).await;
+    cluster.set_at("n", "True", deadline - SignedDuration::from_hours(1)).await;
     assert!(held_since(&cluster.held("n").await) >= deadline);
     assert_eq!(cluster.event("n", "HoldTimedOut", "older than maxAge").await["type"], "Warning");
     cluster.reports(RULES, "r", "TimedOut", "True").await;
@@ -102,7 +100,7 @@ async fn after_a_reboot_only_a_moved_heartbeat_releases() {
         }
         agent.says("/", "dates from before the reboot").await;
         assert_eq!(marks(&cluster.held("n").await, "bootstrap-"), [""; 0]);
-        cluster.report("n", json!({"conditions": [{"type": CONDITION, "lastHeartbeatTime": ago(beat)}]})).await;
+        cluster.beat("n", ago(beat)).await;
         assert_eq!(marks(&cluster.released("n").await, "bootstrap-").len(), 1);
     }
 }
@@ -202,14 +200,14 @@ async fn with_clocks_ten_minutes_off_agent_and_backstop_do_not_undo_each_other()
         let proxies = [Proxy::start(&cluster, "agent").await, Proxy::start(&cluster, "coordinator").await];
         proxies.iter().for_each(|proxy| proxy.shift_date(shift));
         cluster.add_node("n", "").await;
-        set_at(&cluster, "n", "True", ago(0) + shift).await;
+        cluster.set_at("n", "True", ago(0) + shift).await;
         cluster.add_rule("r", json!({"maxAge": "5m"})).await;
         let history = History::of_nodes(&cluster.client).await;
         let _agent = cluster.daemon("readiness-agent", &proxies[0].kubeconfig, &["--node-name=n"]).ready().await;
         let _coordinator = cluster.start_coordinator(&proxies[1].kubeconfig, &["--backstop-after=0s"]);
         cluster.status("r", json!({"appliedNodes": ["n"]})).await;
         let deadline = ago(-3) + shift;
-        set_at(&cluster, "n", "True", deadline - SignedDuration::from_mins(5)).await;
+        cluster.set_at("n", "True", deadline - SignedDuration::from_mins(5)).await;
         assert!(held_since(&cluster.held("n").await) >= deadline);
         renewals(&cluster, 2).await;
         assert_eq!(

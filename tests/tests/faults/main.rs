@@ -214,3 +214,26 @@ async fn a_silently_dead_watch_is_noticed_and_a_live_one_is_left_alone() {
     cluster.held("n").await;
     assert_eq!((watches("nodereadinessrules"), watches("nodereadinessprobes")), (1, 1));
 }
+
+#[tokio::test]
+async fn a_quiet_watch_with_no_bookmarks_is_no_error() {
+    let cluster = Cluster::with(Options { frequent_progress: false, ..Options::default() }).await.unwrap();
+    let proxy = Proxy::start(&cluster, "agent").await;
+    cluster.add_node("n", "True").await;
+    let coordinator = cluster.coordinator(&[]).await;
+    let agent = cluster.daemon("readiness-agent", &proxy.kubeconfig, &["--node-name=n"]).ready().await;
+    let is_probe_watch =
+        |(_, request): &(Instant, String)| request.contains("probes") && request.contains("watch=true");
+    let watches = || proxy.requests().into_iter().filter(is_probe_watch).count();
+    eventually("the watch", async || (watches() > 0).then_some(()).ok_or(())).await;
+    let errors =
+        async || (agent.metric("agent_watch_errors_total").await, coordinator.metric("watch_errors_total").await);
+    let (before, first) = (errors().await, watches());
+    // Past the first silence, and the end of the shorter watch that follows it.
+    let renewed = async || (watches() >= first + 2).then_some(()).ok_or(());
+    eventually_within(Duration::from_secs(400), renewed).await.expect("two more watches");
+    assert!(![&agent, &coordinator].iter().any(|daemon| daemon.log().contains("cannot reach")), "{}", agent.log());
+    assert_eq!(errors().await, before);
+    cluster.add_rule("r", json!({"conditions": [{"type": "x/absent", "requiredStatus": "True"}]})).await;
+    cluster.status("r", json!({"nodes": {"held": 1}})).await;
+}

@@ -75,12 +75,16 @@ impl Http {
         for (name, value) in [
             (header::HOST, address.to_string()),
             (header::USER_AGENT, crate::NAME.into()),
+            (header::ACCEPT, "*/*".into()),
             (header::CONNECTION, "close".into()),
         ] {
             request.headers_mut().entry(name).or_insert(value.parse()?);
         }
-        let (mut sender, connection) =
-            http1::Builder::new().max_buf_size(16 << 10).handshake(TokioIo::new(stream)).await?;
+        // As with kubelet, that is how to send none.
+        if request.headers()[header::ACCEPT].is_empty() {
+            request.headers_mut().remove(header::ACCEPT);
+        }
+        let (mut sender, connection) = tolerant_client().handshake(TokioIo::new(stream)).await?;
         let exchange = async {
             let (head, mut body) = sender.send_request(request).await?.into_parts();
             let answered = format!("GET {address}{} answered {}", self.check.path, head.status.as_u16());
@@ -105,10 +109,23 @@ impl Http {
             std::future::pending().await
         };
         tokio::select! {
+            // The request is queued first, or an answer that does not wait for it would count as unexpected.
+            biased;
             outcome = exchange => outcome,
             never = drive => never,
         }
     }
+}
+
+/// Only the status matters, so headers may be as many and as sloppy as kubelet's client allows in practice.
+fn tolerant_client() -> http1::Builder {
+    let mut builder = http1::Builder::new();
+    builder
+        .max_buf_size(256 << 10)
+        .max_headers(1000)
+        .allow_spaces_after_header_name_in_responses(true)
+        .allow_obsolete_multiline_headers_in_responses(true);
+    builder
 }
 
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
@@ -149,7 +166,9 @@ impl ServerCertVerifier for AnyCertificate {
         Ok(HandshakeSignatureValid::assertion())
     }
 
+    /// No signature is checked, so the server may also have a key that our library cannot use.
     fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        tls_provider().signature_verification_algorithms.supported_schemes()
+        let others = [SignatureScheme::ECDSA_NISTP521_SHA512, SignatureScheme::ED448];
+        [tls_provider().signature_verification_algorithms.supported_schemes(), others.into()].concat()
     }
 }

@@ -5,6 +5,7 @@ mod daemon_set;
 mod file;
 mod http;
 mod kernel_module;
+mod leftovers;
 mod mount;
 mod on_host;
 mod pressure;
@@ -16,6 +17,7 @@ mod watched;
 use std::sync::Arc;
 
 use futures::future::BoxFuture;
+pub use leftovers::Leftovers;
 pub use on_host::Host;
 use readiness_common::{
     api::{Check, NodeCondition, Status},
@@ -27,13 +29,13 @@ use tokio::sync::watch;
 use self::on_host::on_host;
 use crate::own_node::Facts;
 
-pub fn checker(check: &Check, context: &Context) -> Box<dyn Checker> {
+pub fn checker(check: &Check, context: &Context, leftovers: Leftovers) -> Box<dyn Checker> {
     match check.clone() {
         Check::Http(check) => http::checker(check, context),
         Check::Tcp(check) => tcp::checker(check, context),
-        Check::DaemonSet(check) => daemon_set::checker(check, context),
-        Check::CsiDriver(check) => csi_driver::checker(check, context),
-        Check::Resource(check) => resource::checker(check, context),
+        Check::DaemonSet(check) => daemon_set::checker(check, context, leftovers),
+        Check::CsiDriver(check) => csi_driver::checker(check, context, leftovers),
+        Check::Resource(check) => resource::checker(check, context, leftovers),
         Check::Process(check) => process::checker(check, context),
         Check::KernelModule(check) => on_host(context, move |host| kernel_module::check(host, &check.name)),
         Check::Mount(check) => on_host(context, move |host| mount::check(host, &check.path)),
@@ -51,7 +53,7 @@ pub struct Context {
 }
 
 pub trait Checker: Send {
-    /// `None` while a watch has yet to deliver. The caller applies the timeout.
+    /// `None` while its watch has yet to deliver, or is failing. The caller applies the timeout.
     fn check(&mut self) -> BoxFuture<'_, Option<Outcome>>;
 
     /// Whether `changed` ever resolves.

@@ -29,15 +29,19 @@ pub fn on_host(context: &Context, check: impl Fn(&Host) -> Outcome + Send + Sync
 
 struct OnHost {
     check: Arc<dyn Fn() -> Outcome + Send + Sync>,
-    /// A run that timed out is waited for again, so a hung read costs one thread and not one per period.
+    /// A run that timed out must end before the next begins, so a hung read costs one thread and not one per period.
     running: Option<JoinHandle<Outcome>>,
 }
 
 impl Checker for OnHost {
     fn check(&mut self) -> BoxFuture<'_, Option<Outcome>> {
         Box::pin(async {
+            if let Some(late) = &mut self.running {
+                // Its answer came too late to count.
+                drop(late.await);
+            }
             let check = self.check.clone();
-            let outcome = self.running.get_or_insert_with(|| spawn_blocking(move || check())).await;
+            let outcome = self.running.insert(spawn_blocking(move || check())).await;
             self.running = None;
             Some(outcome.unwrap_or_else(|error| Outcome::unknown("CheckFailed", error.to_string())))
         })
@@ -54,5 +58,25 @@ impl Host {
             std::fs::write(path, content).unwrap();
         }
         (Self { proc_root: folder.path().into(), root: folder.path().into(), folders: vec!["/data".into()] }, folder)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::sync::{Mutex, mpsc};
+
+    use futures::FutureExt;
+
+    use super::*;
+
+    #[tokio::test]
+    async fn the_answer_of_a_run_that_timed_out_is_not_the_next_ones() {
+        let (answer, answers) = mpsc::channel();
+        let answers = Mutex::new(answers);
+        let mut checker = OnHost { check: Arc::new(move || answers.lock().unwrap().recv().unwrap()), running: None };
+        assert_eq!(checker.check().now_or_never(), None);
+        answer.send(Outcome::passed("late")).unwrap();
+        answer.send(Outcome::failed("No", "in time")).unwrap();
+        assert_eq!(checker.check().await.unwrap().message, "in time");
     }
 }

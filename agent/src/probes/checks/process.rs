@@ -2,7 +2,7 @@
 
 use std::{
     fs,
-    io::Read,
+    io::{ErrorKind, Read},
     path::{Path, PathBuf},
 };
 
@@ -23,6 +23,10 @@ pub fn checker(NameCheck { name }: NameCheck, context: &Context) -> Box<dyn Chec
 
 /// `last` is the process that matched before. While it lives, no scan is needed.
 fn check(host: &Host, name: &str, last: &mut Option<PathBuf>) -> Outcome {
+    if let Err(error) = sees_process_one(host) {
+        let hint = "cannot see process 1 in the host's procfs: the chart does not mount it, or hidepid hides others' processes";
+        return Outcome::unknown("ProcfsUnreadable", format!("{hint}: {error}"));
+    }
     if !last.as_ref().is_some_and(|process| is_called(process, name)) {
         let entries = match fs::read_dir(&host.proc_root) {
             Ok(entries) => entries.flatten(),
@@ -30,15 +34,20 @@ fn check(host: &Host, name: &str, last: &mut Option<PathBuf>) -> Outcome {
         };
         let numbered =
             entries.filter(|entry| entry.file_name().to_str().is_some_and(|name| name.parse::<u32>().is_ok()));
-        let mut processes = numbered.map(|entry| entry.path()).peekable();
-        if processes.peek().is_none() {
-            return no_procfs("the processes", "there are none");
-        }
-        *last = processes.find(|process| is_called(process, name));
+        *last = numbered.map(|entry| entry.path()).find(|process| is_called(process, name));
     }
     match last {
         Some(_) => Outcome::passed(format!("process {name} is running")),
         None => Outcome::failed("NotFound", format!("no process is called {name}")),
+    }
+}
+
+/// `hidepid=2` hides the folders of other users' processes, and `hidepid=1` refuses their files.
+fn sees_process_one(host: &Host) -> std::io::Result<()> {
+    let folder = host.proc_root.join("1");
+    match fs::File::open(folder.join("comm")) {
+        Err(error) if error.kind() == ErrorKind::NotFound => fs::metadata(folder).map(drop),
+        opened => opened.map(drop),
     }
 }
 
@@ -73,7 +82,8 @@ mod tests {
     #[test]
     fn long_names_come_from_the_command_line_and_the_dead_do_not_count() {
         let (host, folder) = Host::with(&[
-            ("1/comm", "falco\n"),
+            ("1/comm", "init\n"),
+            ("7/comm", "falco\n"),
             ("2/comm", "nvidia-persiste\n"),
             ("2/cmdline", "/usr/bin/nvidia-persistenced\0--verbose\0"),
             ("3/comm", "a-long-script-n\n"),
@@ -90,8 +100,16 @@ mod tests {
 
         let mut last = None;
         check(&host, "falco", &mut last);
-        fs::remove_dir_all(folder.path().join("1")).unwrap();
+        fs::remove_dir_all(folder.path().join("7")).unwrap();
         assert_eq!(check(&host, "falco", &mut last).reason, "NotFound");
         assert_eq!(check(&Host::with(&[]).0, "falco", &mut None).reason, "ProcfsUnreadable");
+    }
+
+    #[test]
+    fn without_process_one_nothing_is_known() {
+        let (host, _folder) = Host::with(&[("7/comm", "own\n")]);
+        for outcome in ["own", "falco"].map(|name| check(&host, name, &mut None)) {
+            assert!(outcome.reason == "ProcfsUnreadable" && outcome.message.contains("hidepid"), "{outcome:?}");
+        }
     }
 }

@@ -3,7 +3,7 @@
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use futures::future::BoxFuture;
-use readiness_common::api::{Address, TcpCheck};
+use readiness_common::api::{Address, Status, TcpCheck};
 use tokio::{
     net::{TcpSocket, TcpStream},
     sync::watch,
@@ -28,15 +28,20 @@ impl Target {
     }
 
     pub async fn connect(&self) -> Result<(TcpStream, SocketAddr), Outcome> {
-        if self.address == Address::NodeIP {
-            let ip = self.facts.borrow().ip();
-            return connect(ip.ok_or_else(|| Outcome::unknown("NoAddress", "the Node has no IP address"))?, self.port)
-                .await;
+        let ips = match self.address {
+            Address::Loopback => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+            Address::NodeIP => self.facts.borrow().ips(),
+        };
+        let mut failures = Vec::new();
+        for ip in ips {
+            match connect(ip, self.port).await {
+                Err(failure) => failures.push(failure),
+                connected => return connected,
+            }
         }
-        match connect(Ipv4Addr::LOCALHOST.into(), self.port).await {
-            Err(failure) => connect(Ipv6Addr::LOCALHOST.into(), self.port).await.map_err(|_| failure),
-            connected => connected,
-        }
+        // A refusal says more than an address that this host lacks.
+        let first = failures.into_iter().min_by_key(|failure| failure.status != Status::False);
+        Err(first.unwrap_or_else(|| Outcome::unknown("NoAddress", "the Node has no IP address")))
     }
 }
 

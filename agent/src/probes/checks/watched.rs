@@ -19,7 +19,7 @@ pub trait Judge: Send + 'static {
 
     fn meta(object: &Self::Object) -> &Meta;
 
-    fn judge<'a>(&self, objects: impl Iterator<Item = &'a Self::Object>) -> Outcome;
+    fn judge<'a>(&mut self, objects: impl Iterator<Item = &'a Self::Object>) -> Outcome;
 
     /// What to say when the agent may not read the objects.
     fn forbidden(&self) -> String;
@@ -30,6 +30,8 @@ struct Watched<J: Judge> {
     watch: Watch<J::Object>,
     objects: Option<BTreeMap<String, J::Object>>,
     forbidden: bool,
+    /// The watch is failing. An outage of the API server says nothing about the node, so there is no result.
+    blind: bool,
 }
 
 pub fn watched(context: &Context, path: String, judge: impl Judge) -> Box<dyn Checker> {
@@ -38,6 +40,7 @@ pub fn watched(context: &Context, path: String, judge: impl Judge) -> Box<dyn Ch
         watch: Watch::start(&context.client, path, Detail::Whole),
         objects: None,
         forbidden: false,
+        blind: false,
     })
 }
 
@@ -45,6 +48,7 @@ impl<J: Judge> Checker for Watched<J> {
     fn check(&mut self) -> BoxFuture<'_, Option<Outcome>> {
         let outcome = match &self.objects {
             _ if self.forbidden => Some(Outcome::unknown("Forbidden", self.judge.forbidden())),
+            _ if self.blind => None,
             objects => objects.as_ref().map(|objects| self.judge.judge(objects.values())),
         };
         Box::pin(std::future::ready(outcome))
@@ -57,12 +61,16 @@ impl<J: Judge> Checker for Watched<J> {
     fn changed(&mut self) -> BoxFuture<'_, ()> {
         Box::pin(async {
             let keyed = |object: J::Object| (J::meta(&object).name.clone(), object);
-            match self.watch.next().await {
+            let event = self.watch.next().await;
+            if let (Event::Failed(error), false) = (&event, self.blind) {
+                tracing::warn!(%error, "a probe's watch has failed; its condition stays as it is, with no heartbeat");
+            }
+            self.blind = matches!(event, Event::Failed(_));
+            match event {
                 Event::Listed(all) => self.objects = Some(all.into_iter().map(keyed).collect()),
                 Event::Changed(object) => self.objects.get_or_insert_default().extend([keyed(object)]),
                 Event::Deleted(object) => drop(self.objects.get_or_insert_default().remove(&J::meta(&object).name)),
                 Event::Alive => self.forbidden = false,
-                // An outage of the API server says nothing about the node, so the last objects seen stand.
                 Event::Failed(error) => self.forbidden |= error.code() == Some(403),
             }
         })
