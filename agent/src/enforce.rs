@@ -105,7 +105,7 @@ impl Enforcer {
             return false;
         }
         // Time alone calls for this, and time also passes in an outage. A patch sent into one could land at its end.
-        if at_deadline && !plan.edit.is_empty() {
+        if at_deadline && !plan.edit.is_empty() && self.rules.iter().filter_map(|rule| rule.enforcing()).any(is_timed) {
             self.wake = None;
             own.check_contact().await;
             return true;
@@ -224,4 +224,9 @@ impl Enforcer {
         }
         notices.clone_into(&mut self.notices);
     }
+}
+
+/// Whether the rule holds or releases for what did not happen in some time.
+fn is_timed(spec: &RuleSpec) -> bool {
+    spec.max_age.or(spec.hold_after).or(spec.release_after).is_some()
 }

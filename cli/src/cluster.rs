@@ -1,50 +1,21 @@
-//! Connecting as kubectl does, and reading the Nodes and rules, once or live.
+//! Reading the Nodes and rules, once or live.
 
-use std::{collections::BTreeMap, path::PathBuf, sync::Arc};
+use std::{collections::BTreeMap, sync::Arc};
 
 use anyhow::{Context, anyhow, bail};
-use kube::config::{KubeConfigOptions, Kubeconfig};
 use readiness_common::{
     api::{Node, Rule, Selector},
     client::{
-        Client, Detail, Error, find_cluster, paths,
+        Client, Detail, Error, paths,
         watch::{Event, Watch},
     },
 };
-
-#[derive(clap::Args)]
-pub struct Connection {
-    /// The kubeconfig file to use
-    #[arg(long, global = true)]
-    kubeconfig: Option<PathBuf>,
-    /// The kubeconfig's context to use
-    #[arg(long, global = true)]
-    context: Option<String>,
-}
 
 #[derive(clap::Args)]
 pub struct Selection {
     /// Only nodes with these labels
     #[arg(short = 'l', long, default_value = "", hide_default_value = true)]
     pub selector: Selector,
-}
-
-impl Connection {
-    pub async fn open(&self) -> anyhow::Result<Client> {
-        let options = KubeConfigOptions { context: self.context.clone(), ..Default::default() };
-        let config = match (&self.kubeconfig, &self.context) {
-            (Some(path), _) => {
-                kube::Config::from_custom_kubeconfig(
-                    Kubeconfig::read_from(path).map_err(|error| anyhow!("{error}"))?,
-                    &options,
-                )
-                .await
-            }
-            (None, Some(_)) => kube::Config::from_kubeconfig(&options).await,
-            (None, None) => Ok(find_cluster().await?),
-        };
-        Client::new(config.map_err(|error| anyhow!("cannot use the kubeconfig: {error}"))?, "kubectl-readiness")
-    }
 }
 
 impl Selection {

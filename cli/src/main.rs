@@ -1,6 +1,7 @@
 //! `kubectl readiness`. It plans Nodes itself, with the agents' own code, so it is exact at any size and needs no daemon.
 
 mod cluster;
+mod connect;
 mod doctor;
 mod glass;
 mod output;
@@ -8,13 +9,14 @@ mod preview;
 mod status;
 mod wait;
 mod why;
+mod yaml;
 
 use std::process::ExitCode;
 
 use clap::{CommandFactory, Parser, Subcommand};
 use readiness_common::text;
 
-use crate::{cluster::Connection, output::Output};
+use crate::{connect::Connection, output::Output};
 
 /// Says why nodes are held by NodeReadinessRules, and what to do about it
 #[derive(Parser)]
@@ -26,9 +28,9 @@ struct Arguments {
     #[command(subcommand)]
     command: Command,
     #[command(flatten)]
-    connection: Connection,
-    #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    connection: Connection,
 }
 
 #[derive(Subcommand)]

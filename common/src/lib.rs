@@ -20,6 +20,7 @@ pub mod preview;
 pub mod room;
 pub mod serve;
 pub mod text;
+pub mod tls;
 pub mod toleration;
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");

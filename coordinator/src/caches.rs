@@ -140,7 +140,9 @@ impl Caches {
         let outage_ended = state.health.contact.outage_ended();
         if std::mem::take(&mut self.world_changed) || outage_ended != state.index.world().outage_ended {
             let (rules, mut new_rules) = (self.rules.all(), state.index.world().new_rules.clone());
-            new_rules.notice(&rules, now);
+            if !state.health.is_blocked_by(RULES) {
+                new_rules.notice(&rules, now);
+            }
             let (probes, daemon_sets, coverage) = (self.probes.all(), state.daemon_sets.clone(), self.coverage.clone());
             state.index.set_world(World { rules, probes, daemon_sets, coverage, new_rules, outage_ended }, now);
             state.activity.keep_only(&state.index.world().rules);

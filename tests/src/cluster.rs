@@ -28,11 +28,13 @@ pub struct Options {
     pub audit: bool,
     /// etcd reports progress every 5 s, as kubeadm has it, so that quiet watches get bookmarks. Its default is 10 minutes.
     pub frequent_progress: bool,
+    /// Further flags for the API server.
+    pub flags: &'static str,
 }
 
 impl Default for Options {
     fn default() -> Self {
-        Self { crds: true, audit: true, frequent_progress: true }
+        Self { crds: true, audit: true, frequent_progress: true, flags: "" }
     }
 }
 
@@ -49,15 +51,16 @@ pub struct Cluster {
     folder: tempfile::TempDir,
 }
 
-fn start_apiserver(folder: &Path, etcd_port: u16, port: u16, audited: bool) -> anyhow::Result<Process> {
+fn start_apiserver(folder: &Path, etcd_port: u16, port: u16, options: Options) -> anyhow::Result<Process> {
     let flags = format!(
         "--etcd-servers=http://127.0.0.1:{etcd_port} --secure-port={port} --bind-address=127.0.0.1 \
          --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --service-cluster-ip-range=10.96.0.0/16 \
          --tls-cert-file=tls.crt --tls-private-key-file=tls.key --token-auth-file=tokens.csv --authorization-mode=RBAC \
          --service-account-issuer=https://localhost --service-account-key-file=tls.crt \
          --service-account-signing-key-file=tls.key --allow-privileged \
-         --disable-admission-plugins=TaintNodesByCondition,ServiceAccount {}",
-        if audited { audit::FLAGS } else { "" }
+         --disable-admission-plugins=TaintNodesByCondition,ServiceAccount {} {}",
+        if options.audit { audit::FLAGS } else { "" },
+        options.flags
     );
     let mut command = Process::command("kube-apiserver", &flags.split_whitespace().collect::<Vec<_>>());
     command.current_dir(folder);
@@ -107,7 +110,7 @@ impl Cluster {
         let mut command = Process::command("etcd", &flags.split_whitespace().collect::<Vec<_>>());
         command.current_dir(path);
         let etcd = Process::start(command, path.join("etcd.log"))?;
-        let apiserver = start_apiserver(path, etcd_port, port, options.audit)?;
+        let apiserver = start_apiserver(path, etcd_port, port, options)?;
         let admin = load(kubeconfig(path, &format!("https://127.0.0.1:{port}"), &format!("admin-{secret}"))).await?;
         let mut cluster = Self {
             client: Client::new(admin, "test")?,
@@ -168,7 +171,8 @@ impl Cluster {
     /// Starts another API server on the same etcd, and returns its port.
     pub async fn add_apiserver(&mut self) -> u16 {
         let port = free_port();
-        let mut process = start_apiserver(self.folder(), self.etcd_port, port, false).expect("a second API server");
+        let options = Options { audit: false, ..Options::default() };
+        let mut process = start_apiserver(self.folder(), self.etcd_port, port, options).expect("a second API server");
         let client = Client::new(self.config("admin", port).await, "test").expect("a client");
         ready(&client, &mut process).await.expect("a second API server");
         self.more.push((process, port));
@@ -210,6 +214,10 @@ impl Cluster {
         self.folder.path()
     }
 
+    pub fn token(&self, user: &str) -> String {
+        format!("{user}-{}", self.secret)
+    }
+
     pub fn kubeconfig(&self, user: &str) -> PathBuf {
         self.kubeconfig_for(user, &format!("https://127.0.0.1:{}", self.port))
     }
@@ -217,15 +225,14 @@ impl Cluster {
     pub fn kubeconfig_for(&self, user: &str, server: &str) -> PathBuf {
         let path = self.folder().join(format!("{user}-{}.kubeconfig", server.rsplit(':').next().unwrap_or_default()));
         if !path.exists() {
-            let config = kubeconfig(self.folder(), server, &format!("{user}-{}", self.secret));
+            let config = kubeconfig(self.folder(), server, &self.token(user));
             fs::write(&path, config.to_string()).expect("a kubeconfig");
         }
         path
     }
 
     pub async fn config(&self, user: &str, port: u16) -> kube::Config {
-        let config =
-            kubeconfig(self.folder(), &format!("https://127.0.0.1:{port}"), &format!("{user}-{}", self.secret));
+        let config = kubeconfig(self.folder(), &format!("https://127.0.0.1:{port}"), &self.token(user));
         load(config).await.expect("a client configuration")
     }
 

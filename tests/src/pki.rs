@@ -1,6 +1,6 @@
 //! Throwaway certificates for loopback.
 
-use std::{fs, path::Path, sync::Arc};
+use std::{fs, path::Path, process::Command, sync::Arc};
 
 use readiness_common::tls_provider;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject};
@@ -40,4 +40,10 @@ pub fn connector(bundle: &str) -> tokio_rustls::TlsConnector {
     let builder =
         rustls::ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions().expect("TLS");
     Arc::new(builder.with_root_certificates(roots).with_no_client_auth()).into()
+}
+
+/// For the kinds of key and certificate that our own libraries cannot make.
+pub fn openssl(folder: &Path, arguments: &str) {
+    let output = Command::new("openssl").args(arguments.split(' ')).current_dir(folder).output().expect("openssl");
+    assert!(output.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
 }

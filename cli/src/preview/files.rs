@@ -7,8 +7,9 @@ use std::{
 };
 
 use anyhow::{Context, anyhow, bail, ensure};
-use encoding_rs::{Encoding, UTF_16BE, UTF_16LE, WINDOWS_1252};
 use serde_json::Value;
+
+use crate::yaml;
 
 const SIZE_LIMIT: u64 = 1 << 30;
 
@@ -54,29 +55,10 @@ fn load(file: String, source: impl Read) -> anyhow::Result<Vec<Document>> {
     source.take(SIZE_LIMIT + 1).read_to_end(&mut bytes).with_context(|| format!("cannot read {file}"))?;
     ensure!(bytes.len() as u64 <= SIZE_LIMIT, "{file} is larger than 1 GiB");
     let mut objects = Vec::new();
-    parse(&decode(&bytes))
+    parse(&yaml::decode(&bytes))
         .and_then(|values| values.into_iter().try_for_each(|value| unpack(value, &mut objects)))
         .context(file.clone())?;
     Ok(objects.into_iter().map(|object| Document { file: file.clone(), object }).collect())
-}
-
-/// Windows PowerShell writes UTF-16, and an older editor Windows-1252.
-fn decode(bytes: &[u8]) -> String {
-    let guess: &Encoding = match bytes {
-        [0, _, ..] => UTF_16BE,
-        [_, 0, ..] => UTF_16LE,
-        _ if str::from_utf8(bytes).is_ok() => encoding_rs::UTF_8,
-        _ => WINDOWS_1252,
-    };
-    // A byte-order mark overrules the guess. Files joined with `cat` have more of them further in.
-    guess
-        .decode(bytes)
-        .0
-        .replace('\u{feff}', "")
-        .replace("\r\n", "\n")
-        .replace('\r', "\n")
-        .trim_end_matches(['\0', '\u{1a}'])
-        .into()
 }
 
 fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
@@ -85,12 +67,9 @@ fn parse(text: &str) -> anyhow::Result<Vec<Value>> {
         Ok(values) => return Ok(values),
         Err(error) => error,
     };
-    // A list of thousands of Nodes is past the parser's default budget. Aliases keep their own limits.
-    let budget = serde_saphyr::budget! { max_events: usize::MAX, max_nodes: usize::MAX, max_total_scalar_bytes: 1 << 30, max_documents: 100_000 };
-    let options = serde_saphyr::options! { budget: budget, with_snippet: false };
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| match text.trim_start().starts_with('{') {
+    yaml::documents(text, yaml::RepeatedKeys::Refuse).map_err(|error| match text.trim_start().starts_with('{') {
         true => anyhow!("it is not valid JSON: {json_error}"),
-        false => anyhow!("it is not valid YAML: {}", error.to_string().replace('\n', " ")),
+        false => error,
     })
 }
 
@@ -148,8 +127,8 @@ mod tests {
             clean.replace('\n', "\r\n").into_bytes(),
             format!("\u{feff}---\n{}...\n", clean.replace("\nkind", "\n\u{feff}kind")).into_bytes(),
             utf16(&format!("\u{feff}{clean}"), u16::to_le_bytes),
-            utf16(clean, u16::to_be_bytes),
-            WINDOWS_1252.encode(clean).0.into(),
+            utf16(&format!("\u{feff}{clean}"), u16::to_be_bytes),
+            encoding_rs::WINDOWS_1252.encode(clean).0.into(),
             format!("{one}\n\t{one}").into_bytes(),
             format!(r#"{{"kind": "List", "items": [{one}, {one}]}}"#).into_bytes(),
             b"kind: AList\napiVersion: v1\nitems: [{}, {}]".into(),
@@ -166,6 +145,9 @@ mod tests {
             ("a: b\n c: [", "not valid YAML"),
             ("{\"a\": ", "not valid JSON"),
             ("a: 1\na: 2", "line 2"),
+            ("a\0:\0 \0b\0", "UTF-16 with a byte-order mark"),
+            ("a: b\n\u{1a}", "line 2 has the control character"),
+            ("a: b\n\u{feff}c: d", "line 2 starts with a byte-order mark"),
             ("hello", "other than"),
         ] {
             let error = objects(text.as_bytes()).unwrap_err();

@@ -8,6 +8,7 @@ use serde_json::{Value, json};
 use crate::output::nearest;
 
 const KINDS: [&str; 3] = ["NodeReadinessRule", "NodeReadinessProbe", "NodeReadinessEvaluation"];
+const FORMER_KIND: &str = "NodeReadinessGateRule";
 
 pub enum Object {
     Rule(Box<Rule>),
@@ -18,6 +19,12 @@ pub enum Object {
 pub fn check(object: &Value) -> Result<Object, Vec<String>> {
     let (kind, version) =
         (object["kind"].as_str().unwrap_or_default(), object["apiVersion"].as_str().unwrap_or_default());
+    if kind == FORMER_KIND {
+        return Err(vec![format!(
+            "kind: {kind} is upstream's old name; use {}, with apiVersion {API_VERSION}",
+            KINDS[0]
+        )]);
+    }
     let meant = nearest(kind, KINDS);
     if meant.is_none() && !version.starts_with(GROUP) || meant == Some(KINDS[2]) {
         return Ok(Object::Other);
@@ -171,6 +178,7 @@ mod tests {
 
     #[test]
     fn each_slip_gets_its_field_and_its_mend() {
+        let read = |text: &str| crate::yaml::documents(text, crate::yaml::RepeatedKeys::Refuse).unwrap().remove(0);
         let table = [
             (
                 "'True'",
@@ -185,13 +193,18 @@ mod tests {
             ("continuous", "continuous\n  holdAfter: 30", "spec.holdAfter: a duration needs a unit, as in 30s"),
             ("continuous", "continuous\n  dryRun: 'true'", "spec.dryRun: it must be true or false, without quotes"),
             ("Readiness", "Readines", "kind: \"NodeReadinesRule\" is unknown; did you mean NodeReadinessRule?"),
+            (
+                "readiness.node.x-k8s.io/v1alpha1\nkind: NodeReadinessRule",
+                "nodereadiness.io/v1alpha1\nkind: NodeReadinessGateRule",
+                "kind: NodeReadinessGateRule is upstream's old name; use NodeReadinessRule",
+            ),
             ("v1alpha1", "v1", "apiVersion: it must be"),
             ("name: r", "name: R", "metadata.name"),
             ("pool: a", "", "spec.nodeSelector: nodeSelector must not be empty"),
         ];
-        assert!(matches!(check(&serde_saphyr::from_str(RULE).unwrap()), Ok(Object::Rule(_))));
+        assert!(matches!(check(&read(RULE)), Ok(Object::Rule(_))));
         for (right, wrong, words) in table {
-            let faults = check(&serde_saphyr::from_str(&RULE.replace(right, wrong)).unwrap()).err().unwrap_or_default();
+            let faults = check(&read(&RULE.replace(right, wrong))).err().unwrap_or_default();
             assert!(faults.len() == 1 && faults[0].starts_with(words), "{wrong}: {faults:?}");
         }
     }

@@ -16,11 +16,7 @@ use serde::Deserialize;
 use serde_json::json;
 
 use self::{lint::Object, report::Scene};
-use crate::{
-    Answer,
-    cluster::{Connection, Selection},
-    output::Output,
-};
+use crate::{Answer, cluster::Selection, connect::Connection, output::Output};
 
 #[derive(clap::Args)]
 pub struct Arguments {

@@ -118,7 +118,7 @@ impl Selector {
         self.requirements().enumerate().find_map(|(at, Requirement { key, operator, values })| {
             let field = at.checked_sub(labels).map_or("matchLabels".into(), |at| format!("matchExpressions[{at}]"));
             if !is_label_key(&key) {
-                Some(format!("{field}: {key:?}: {BAD_KEY}"))
+                Some(format!("{field}{}: {key:?}: {BAD_KEY}", if at < labels { "" } else { ".key" }))
             } else if matches!(operator, Operator::In | Operator::NotIn) == values.is_empty() {
                 Some(format!("{field}.values: {BAD_VALUES}"))
             } else {

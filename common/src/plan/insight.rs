@@ -67,7 +67,7 @@ impl Memory {
 /// Rules that have only just begun to enforce, so that a probe which was applied with them may still be on its way.
 #[derive(Clone, Default)]
 pub struct NewRules {
-    /// By UID, when each enforcing rule stops being new. `None` before the first look.
+    /// By UID, when each enforcing rule stops being new. `None` before the first look, at which none is new.
     new_until: Option<BTreeMap<String, Timestamp>>,
     /// By type, until when the conditions of new rules may be absent.
     expected: BTreeMap<String, Timestamp>,
@@ -81,7 +81,7 @@ impl NewRules {
         for (rule, spec) in rules.iter().filter_map(|rule| Some((rule, rule.enforcing()?))) {
             let until = match &before {
                 Some(before) => before.get(rule.uid()).copied().unwrap_or(after(now, APPLIED_TOGETHER)),
-                None => after(rule.meta.creation_timestamp.map_or(now, |made| made.min(now)), APPLIED_TOGETHER),
+                None => now,
             };
             new_until.insert(rule.uid().into(), until);
             for wanted in spec.conditions.iter().filter(|_| until > now) {

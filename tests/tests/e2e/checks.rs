@@ -1,9 +1,7 @@
 //! Checks that must not say more, or less, than they know.
 
-use std::{path::Path, process::Command};
-
 use readiness_common::client::paths::{NODES, PROBES};
-use readiness_tests::*;
+use readiness_tests::{pki::openssl, *};
 use serde_json::json;
 use tokio::{
     io::{AsyncReadExt, AsyncWriteExt},
@@ -12,8 +10,10 @@ use tokio::{
 
 use crate::probes::finds;
 
-/// A server on `ip` that gives each request the head that `answer` makes of it. With `None` it does not wait for one.
-async fn server(ip: &str, answer: fn(Option<&str>) -> Option<String>) -> std::io::Result<u16> {
+/// Makes the head of a response from a request. If it makes one from `None`, the server does not wait for a request.
+type Answer = fn(Option<&str>) -> Option<String>;
+
+async fn server(ip: &str, answer: Answer) -> std::io::Result<u16> {
     let listener = TcpListener::bind((ip, 0)).await?;
     let port = listener.local_addr()?.port();
     tokio::spawn(async move {
@@ -31,16 +31,11 @@ async fn server(ip: &str, answer: fn(Option<&str>) -> Option<String>) -> std::io
     Ok(port)
 }
 
-pub fn openssl(folder: &Path, arguments: &str) {
-    let output = Command::new("openssl").args(arguments.split(' ')).current_dir(folder).output().expect("openssl");
-    assert!(output.status.success(), "openssl {arguments}: {}", String::from_utf8_lossy(&output.stderr));
-}
-
 #[tokio::test]
 async fn http_passes_the_servers_that_kubelet_passes() {
     let cluster = Cluster::start().await;
-    let _agent = cluster.join("n", "").await;
-    let answers: [(&str, fn(Option<&str>) -> Option<String>); 4] = [
+    let agent = cluster.join("n", "").await;
+    let answers: [(&str, Answer); 4] = [
         ("accept", |request| Some(format!("HTTP/1.1 {} X", if request?.contains("accept: */*") { 200 } else { 406 }))),
         ("headers", |request| {
             request.map(|_| format!("HTTP/1.1 200 OK{}", format!("\r\nx-pad: {}", "x".repeat(200)).repeat(300)))
@@ -57,10 +52,16 @@ async fn http_passes_the_servers_that_kubelet_passes() {
     for (name, _) in answers {
         finds(&cluster, name, "True", "CheckPassed").await;
     }
+    assert!(!agent.log().contains(" False: "), "{}", agent.log());
 
-    let keys = [("p521", "ec -pkeyopt ec_paramgen_curve:P-521"), ("ed448", "ed448"), ("rsa1024", "rsa:1024")];
-    for ((name, key), version) in keys.into_iter().flat_map(|key| [(key, "tls1_2"), (key, "tls1_3")]) {
-        let (name, port) = (format!("{name}-{}", &version[5..]), free_port());
+    let keys = [
+        ("ec -pkeyopt ec_paramgen_curve:P-521", "tls1_3"),
+        ("ed25519", "tls1_2"),
+        ("rsa:1024", "tls1_2"),
+        ("rsa:1024", "tls1_3"),
+    ];
+    for (number, (key, version)) in keys.into_iter().enumerate() {
+        let (name, port) = (format!("tls-{number}"), free_port());
         openssl(
             cluster.folder(),
             &format!("req -new -newkey {key} -nodes -subj /CN=x -keyout {name}.key -out {name}.csr"),

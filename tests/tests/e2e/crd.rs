@@ -67,11 +67,16 @@ fn refused_rules() -> Vec<(Value, &'static str)> {
     table
 }
 
-/// The verdict of `kubectl readiness preview`, which must be the CRD's.
-async fn accepted_offline(cluster: &Cluster, object: &Value) -> bool {
+/// The verdict of `kubectl readiness preview`, which must be the CRD's: `Err` with what it says is wrong with `object`.
+async fn previewed(cluster: &Cluster, object: &Value) -> Result<(), String> {
     let files =
         json!([object, rule("sound", json!({"dryRun": true, "taint": {"effect": "PreferNoSchedule"}}))]).to_string();
-    crate::cli::run(cluster, "preview -f -", files.as_bytes()).await.0 == 0
+    let about_it = format!("error: standard input: {}: spec", text(&object["metadata"]["name"]));
+    match crate::cli::run(cluster, "preview -f -", files.as_bytes()).await {
+        (0, _) => Ok(()),
+        (2, printed) if !printed.is_empty() && printed.lines().all(|line| line.starts_with(&about_it)) => Err(printed),
+        (code, printed) => panic!("{object}: exit {code} is no verdict\n{printed}"),
+    }
 }
 
 #[tokio::test]
@@ -82,11 +87,11 @@ async fn the_crds_refuse_bad_objects_with_a_reason_and_accept_good_ones() {
     let refused = async |path, object: &Value, words: &str| {
         let message = attempt(path, object).await.expect_err(&object.to_string()).to_string();
         assert!(message.contains(words), "{object}: {message:?} lacks {words:?}");
+        let printed = previewed(&cluster, object).await.expect_err(&object.to_string());
+        assert!(printed.contains(words), "{object}: {printed:?} lacks {words:?}");
     };
     for (changes, words) in refused_rules() {
-        let rule = rule("r", changes);
-        refused(RULES, &rule, words).await;
-        assert!(!accepted_offline(&cluster, &rule).await, "{rule}");
+        refused(RULES, &rule("r", changes), words).await;
     }
     let mut bare = rule("r", json!({}));
     merge(&mut bare, &json!({"spec": null}));
@@ -102,7 +107,7 @@ async fn the_crds_refuse_bad_objects_with_a_reason_and_accept_good_ones() {
     ];
     for rule in good.map(|changes| rule("r", changes)) {
         attempt(RULES, &rule).await.unwrap();
-        assert!(accepted_offline(&cluster, &rule).await, "{rule}");
+        previewed(&cluster, &rule).await.unwrap();
     }
 
     let tcp = json!({"port": 1});
@@ -122,9 +127,7 @@ async fn the_crds_refuse_bad_objects_with_a_reason_and_accept_good_ones() {
         (json!({"pressure": {"resource": "cpu", "max": 101}}), "pressure.max"),
     ];
     for (changes, words) in probes {
-        let probe = probe("p", changes);
-        refused(PROBES, &probe, words).await;
-        assert!(!accepted_offline(&cluster, &probe).await, "{probe}");
+        refused(PROBES, &probe("p", changes), words).await;
     }
 }
 

@@ -3,12 +3,14 @@
 mod admission;
 mod checks;
 mod cli;
+mod connection;
 mod coordinator;
 mod crd;
 mod delays;
 mod endpoint;
 mod enforcement;
 mod evaluations;
+mod files;
 mod handover;
 mod monitoring;
 mod outages;

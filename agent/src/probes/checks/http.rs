@@ -10,13 +10,11 @@ use hyper::client::conn::http1;
 use hyper_util::rt::TokioIo;
 use readiness_common::{
     api::{HttpCheck, Scheme},
-    text, tls_provider,
+    text,
+    tls::AnyCertificate,
+    tls_provider,
 };
-use rustls::{
-    ClientConfig, DigitallySignedStruct, SignatureScheme,
-    client::danger::{HandshakeSignatureValid, ServerCertVerified, ServerCertVerifier},
-    pki_types::{CertificateDer, ServerName, UnixTime},
-};
+use rustls::ClientConfig;
 use tokio::{
     io::{AsyncRead, AsyncWrite},
     net::TcpStream,
@@ -58,6 +56,7 @@ impl Http {
         if self.check.scheme == Scheme::Http {
             return self.get(Box::new(stream), address).await;
         }
+        // As with a kubelet's probes: the peer is on this host, and its certificate is rarely for that address.
         let config = ClientConfig::builder_with_provider(tls_provider()).with_safe_default_protocol_versions()?;
         let config =
             config.dangerous().with_custom_certificate_verifier(Arc::new(AnyCertificate)).with_no_client_auth();
@@ -65,7 +64,7 @@ impl Http {
             .await
     }
 
-    async fn get(&self, stream: Box<dyn Stream>, address: SocketAddr) -> Result<Outcome, Failure> {
+    async fn get(&self, mut stream: Box<dyn Stream>, address: SocketAddr) -> Result<Outcome, Failure> {
         let request = self
             .check
             .headers
@@ -84,7 +83,9 @@ impl Http {
         if request.headers()[header::ACCEPT].is_empty() {
             request.headers_mut().remove(header::ACCEPT);
         }
-        let (mut sender, connection) = tolerant_client().handshake(TokioIo::new(stream)).await?;
+        // hyper refuses an answer that precedes the request, as `nc -l` sends. Through this pipe, it cannot.
+        let (near, mut far) = tokio::io::duplex(4096);
+        let (mut sender, connection) = tolerant_client().handshake(TokioIo::new(near)).await?;
         let exchange = async {
             let (head, mut body) = sender.send_request(request).await?.into_parts();
             let answered = format!("GET {address}{} answered {}", self.check.path, head.status.as_u16());
@@ -105,11 +106,11 @@ impl Http {
         };
         // The connection is driven here and not in a task, so that it ends with the check. Its errors reach `exchange`.
         let drive = async {
-            drop(connection.await);
+            let relay = async move { tokio::io::copy_bidirectional(&mut far, &mut stream).await };
+            drop(futures::future::join(connection, relay).await);
             std::future::pending().await
         };
         tokio::select! {
-            // The request is queued first, or an answer that does not wait for it would count as unexpected.
             biased;
             outcome = exchange => outcome,
             never = drive => never,
@@ -131,44 +132,3 @@ fn tolerant_client() -> http1::Builder {
 trait Stream: AsyncRead + AsyncWrite + Unpin + Send {}
 
 impl<T: AsyncRead + AsyncWrite + Unpin + Send> Stream for T {}
-
-/// As with a kubelet's probes: the peer is on this host, and its certificate is rarely for that address.
-#[derive(Debug)]
-struct AnyCertificate;
-
-impl ServerCertVerifier for AnyCertificate {
-    fn verify_server_cert(
-        &self,
-        _: &CertificateDer<'_>,
-        _: &[CertificateDer<'_>],
-        _: &ServerName<'_>,
-        _: &[u8],
-        _: UnixTime,
-    ) -> Result<ServerCertVerified, rustls::Error> {
-        Ok(ServerCertVerified::assertion())
-    }
-
-    fn verify_tls12_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    fn verify_tls13_signature(
-        &self,
-        _: &[u8],
-        _: &CertificateDer<'_>,
-        _: &DigitallySignedStruct,
-    ) -> Result<HandshakeSignatureValid, rustls::Error> {
-        Ok(HandshakeSignatureValid::assertion())
-    }
-
-    /// No signature is checked, so the server may also have a key that our library cannot use.
-    fn supported_verify_schemes(&self) -> Vec<SignatureScheme> {
-        let others = [SignatureScheme::ECDSA_NISTP521_SHA512, SignatureScheme::ED448];
-        [tls_provider().signature_verification_algorithms.supported_schemes(), others.into()].concat()
-    }
-}
