@@ -320,7 +320,7 @@ impl Case<'_> {
         let own = has(Mark::Completed, uid) || has(Mark::Completed, self.rule.name());
         let holds = has(Mark::Held, uid) && glass.is_none();
         // Once the rule has a boot note, a reboot may have voided an earlier copy of a relative's completion.
-        let at_takeover = inherited.completed && !holds && !has(Mark::Boot, uid);
+        let at_takeover = inherited.completed && !holds && !(self.spec.rearm_on_reboot && has(Mark::Boot, uid));
         let since_boot = inherited.completed_in_this_boot && !holds;
         self.spec.is_bootstrap() && ((own || at_takeover) && !rebooted || since_boot)
     }

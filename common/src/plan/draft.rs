@@ -111,8 +111,13 @@ impl<'a> Draft<'a> {
             self.annotate(rule.uid(), Mark::Boot, Some(marks::encode(&note)));
         }
         if rebooted {
-            self.annotate(rule.uid(), Mark::Completed, None);
+            self.void_completion(rule);
         }
+    }
+
+    fn void_completion(&mut self, rule: &Rule) {
+        self.annotate(rule.uid(), Mark::Completed, None);
+        self.set(rule.uid(), Mark::Completed.key(rule.name()), None);
     }
 
     /// A marker of ours from before markers had `replaces` could not pass completion back once its rule is gone.
@@ -131,6 +136,7 @@ impl<'a> Draft<'a> {
     pub fn swap_legacy_marker(&mut self, rule: &Rule) {
         if let Some(spec) = rule.enforcing().filter(|spec| spec.is_bootstrap())
             && Mark::Completed.get(self.node, rule.name()).is_some()
+            && !self.plan.edit.annotations.contains_key(&Mark::Completed.key(rule.name()))
             && !room::is_tight(self.node)
         {
             self.set(rule.uid(), Mark::Completed.key(rule.name()), None);
@@ -174,7 +180,10 @@ impl<'a> Draft<'a> {
         let step = |(action, why)| Step { action, rule: rule.name().into(), taint: taint.clone(), why };
         self.plan.steps.extend(steps.into_iter().map(step));
 
-        // An existing marker is never rewritten: upstream gives it other values.
+        if spec.is_bootstrap() && decision.rebooted {
+            self.void_completion(rule);
+        }
+        // An existing marker is not replaced: upstream gives it other values.
         let marked = Mark::Completed.get(self.node, uid).is_some();
         if spec.is_bootstrap() && (decision.rebooted || !marked || notes.marker.is_none()) {
             self.annotate(uid, Mark::Completed, notes.marker.as_ref().map(marks::encode));

@@ -130,14 +130,16 @@ proptest! {
     }
 
     #[test]
-    fn a_plan_fits_on_the_node_and_leaves_an_empty_one(node in nodes("n"), rules in rules(), now in 0..200i64, spare in 0..400usize) {
-        let mut node = node;
+    fn plans_fit_on_a_full_node_and_come_to_rest(node in nodes("n"), rules in rules(), now in 0..200i64, spare in 0..400usize) {
+        let (mut node, mut insight) = (node, Insight::default());
         node.meta.foreign_annotation_bytes = (256 << 10) - crate::room::bytes(&node.meta.annotations) - spare;
-        let first = plan(&node, &rules, at(now), Actor::Agent);
-        let after = first.edit.applied_to(&node);
-        prop_assert!(after.meta.foreign_annotation_bytes + crate::room::bytes(&after.meta.annotations) <= 256 << 10);
-        let second = plan_with(&after, &rules, at(now), Actor::Agent, &Insight { memory: first.memory, ..Insight::default() });
-        prop_assert!(second.edit.is_empty(), "first {:?}\nsecond {:?}", first.edit, second.edit);
+        // A note that is left out may change the next plan, but not for ever.
+        for round in 0..4 {
+            let planned = plan_with(&node, &rules, at(now), Actor::Agent, &insight);
+            prop_assert!(round < 3 || planned.edit.is_empty(), "{:?}", planned.edit);
+            (node, insight.memory) = (planned.edit.applied_to(&node), planned.memory);
+            prop_assert!(node.meta.foreign_annotation_bytes + crate::room::bytes(&node.meta.annotations) <= 256 << 10);
+        }
     }
 
     #[test]
