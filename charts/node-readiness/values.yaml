@@ -142,7 +142,7 @@ webhooks:
   validation:
     enabled: true
     timeoutSeconds: 5
-  # Holds a Node in the request that creates it. Fails open.
+  # Holds a Node in the request that creates it, or that opens it to pods after a reboot. Fails open.
   birthGate:
     enabled: true
     timeoutSeconds: 2

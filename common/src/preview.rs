@@ -6,7 +6,7 @@ use jiff::Timestamp;
 
 use crate::{
     api::{DaemonSet, Effect, Node, Rule, RuleSpec, Span},
-    plan::{Actor, Decision, State, Verdict, plan},
+    plan::{Actor, Decision, State, Verdict, leads_to, plan},
     text, toleration,
 };
 
@@ -26,7 +26,7 @@ pub fn survey<'a>(
     candidate.meta.creation_timestamp.get_or_insert(now);
     candidate.spec.iter_mut().for_each(|spec| spec.dry_run = true);
     let replaced = rules.iter().filter(|other| {
-        other.name() != rule.name() && rule.spec.as_ref().is_ok_and(|spec| spec.replaces.contains(&other.meta.name))
+        other.name() != rule.name() && rule.spec.as_ref().is_ok_and(|spec| spec.replaces.iter().any(|name| leads_to(rules, name, other.name())))
     });
     let world: Vec<_> = replaced.cloned().chain([Arc::new(candidate)]).collect();
     let decide = |node| match plan(node, &world, now, Actor::OBSERVER).verdicts.pop() {
