@@ -90,6 +90,8 @@ fn render(view: &View, Report { explanation, probes, agent }: &Report) -> String
     let mut out = String::new();
     if !agent.api_reachable {
         out += "The API server is unreachable. This is what the agent last saw; it cannot change the node.\n\n";
+    } else if let Some(error) = agent.caches.values().find_map(|health| health.error.as_ref()) {
+        out += &format!("This may be out of date: {error}\n\n");
     }
     out += &explanation
         .as_ref()

@@ -26,7 +26,8 @@ pub fn survey<'a>(
     candidate.meta.creation_timestamp.get_or_insert(now);
     candidate.spec.iter_mut().for_each(|spec| spec.dry_run = true);
     let replaced = rules.iter().filter(|other| {
-        other.name() != rule.name() && rule.spec.as_ref().is_ok_and(|spec| spec.replaces.iter().any(|name| leads_to(rules, name, other.name())))
+        other.name() != rule.name()
+            && rule.spec.as_ref().is_ok_and(|spec| spec.replaces.iter().any(|name| leads_to(rules, name, other.name())))
     });
     let world: Vec<_> = replaced.cloned().chain([Arc::new(candidate)]).collect();
     let decide = |node| match plan(node, &world, now, Actor::OBSERVER).verdicts.pop() {

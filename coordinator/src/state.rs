@@ -121,6 +121,10 @@ impl Health {
             }
             return;
         };
+        // No call for the Lease is made yet, so this is how a replica that starts during an outage learns of it.
+        if !self.has_read() && error.is_unavailable() && error.code() != Some(429) {
+            self.contact.failed(tokio::time::Instant::now());
+        }
         let message = error.about(resource);
         *self.watch_errors.entry(resource).or_default() += 1;
         self.blockers.entry(resource).and_modify(|why| why.clone_from(&message));

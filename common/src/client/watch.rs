@@ -163,7 +163,7 @@ enum Start {
     Resume(String),
     /// The server closed the watch early, or was too busy for it.
     CheckVersion(String),
-    /// Nothing came for this long.
+    /// Nothing came for this long, which is an error only if something should have.
     CheckObjects(String, Duration),
 }
 
@@ -263,6 +263,7 @@ impl<T: DeserializeOwned> Source<T> {
                 Ok(Some(text)) => *version = self.pass_on(&text.map_err(|error| Error::unreachable(&error))?).await?,
                 Ok(None) if opened.elapsed().abs_diff(lifetime) < HEALTHY => return Ok(Start::Resume(version.clone())),
                 Ok(None) => return Ok(Start::CheckVersion(version.clone())),
+                Err(_) if is_quiet => return Err(Error::silent(silence)),
                 Err(_) => return Ok(Start::CheckObjects(version.clone(), silence)),
             }
             session.heard = true;
@@ -277,7 +278,7 @@ impl<T: DeserializeOwned> Source<T> {
             Start::CheckObjects(version, silence) => {
                 let (objects, latest) = self.client.snapshot::<Partial>(&self.path, Detail::Metadata, None).await?;
                 if objects.iter().any(|object| is_older(version, &object.metadata.resource_version)) {
-                    return Err(Error::silent(*silence));
+                    self.emit(Event::Failed(Error::silent(*silence))).await;
                 }
                 (version, latest)
             }

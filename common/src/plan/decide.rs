@@ -99,8 +99,9 @@ pub(super) struct Case<'a> {
     pub may_adopt: bool,
     /// The leader has a place for this node under `maxHeld`.
     pub granted: bool,
-    /// Only the agent spends a write on refining a note. The leader would take an older agent for a dead one.
-    pub refines_notes: bool,
+    /// Only the agent sees its checks run. And only it spends a write on refining a note: the leader would take an
+    /// older agent for a dead one.
+    pub is_agent: bool,
 }
 
 /// How the node stands, before anything is decided.
@@ -135,7 +136,7 @@ impl Case<'_> {
         let evidence = self.gather(own, boot.as_ref(), time);
         let glass = self.glass(time);
         let (passes, since) = (evidence.dating.passes, self.since(&evidence, glass.as_ref(), time));
-        let surely_passes = passes && self.surely_passes(&evidence.findings);
+        let surely_passes = passes && self.surely_passes(&evidence.findings, self.must_vouch_at(&evidence, since));
         let was_completed = self.is_completed(rebooted, glass.as_ref());
 
         let (mut state, put_off) = match (&glass, &evidence.hold) {
@@ -148,7 +149,7 @@ impl Case<'_> {
         let mut timed_out = false;
         if let State::Held { record, .. } = &mut state {
             timed_out = self.settle_record(record, time);
-            if self.refines_notes || writes_anyway || !passes && record.passing.is_some() {
+            if self.is_agent || writes_anyway || !passes && record.passing.is_some() {
                 record.passing = self.passing_note(record, &evidence, since);
             }
         }
@@ -204,6 +205,13 @@ impl Case<'_> {
         }
         let noted = evidence.passed.as_ref().and_then(|passed| passed.failing_since);
         evidence.dating.failing_since(noted, self.first_seen(time))
+    }
+
+    /// When a probe must have been heard from, for anyone but its agent to end `releaseAfter`. An agent that is dead or
+    /// cut off cannot say that its check has failed meanwhile.
+    fn must_vouch_at(&self, evidence: &Evidence, since: Timestamp) -> Option<Timestamp> {
+        let delay = self.spec.release_after.filter(|delay| !delay.get().is_zero())?;
+        (!self.is_agent && evidence.hold.is_some()).then(|| after(since, delay))
     }
 
     fn when_passing(
@@ -265,14 +273,14 @@ impl Case<'_> {
     fn passed_note(&self, state: &State, evidence: &Evidence, since: Timestamp) -> Option<Passed> {
         let stored = evidence.passed.as_ref();
         let replaces = match stored {
-            Some(stored) if !self.refines_notes => stored.replaces.clone(),
+            Some(stored) if !self.is_agent => stored.replaces.clone(),
             _ => self.spec.replaces.clone(),
         };
         let mut note = Passed { rule: self.rule.name().into(), replaces, ..Passed::default() };
         if matches!(state, State::Waiting { .. } | State::Limited) && self.spec.hold_after.is_some() {
             let noted = stored.and_then(|stored| stored.failing_since);
             note.absent_since.clone_from(&evidence.absences);
-            note.failing_since = if self.refines_notes { evidence.dating.failure_note(since, noted) } else { noted };
+            note.failing_since = if self.is_agent { evidence.dating.failure_note(since, noted) } else { noted };
         }
         let serving = matches!(state, State::Passing | State::Completed) && self.is_protected();
         let has_news = !note.absent_since.is_empty() || note.failing_since.is_some();

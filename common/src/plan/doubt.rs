@@ -29,21 +29,25 @@ pub enum PutOff {
 
 impl Case<'_> {
     /// Whether the node passes on conditions that are not known to be out of date.
-    pub(super) fn surely_passes(&self, findings: &[Finding]) -> bool {
+    pub(super) fn surely_passes(&self, findings: &[Finding], must_vouch_at: Option<Timestamp>) -> bool {
         let discounted = self.spec.conditions.iter().zip(findings).map(|(wanted, finding)| Finding {
-            satisfied: finding.satisfied && (finding.presence == Presence::Absent || !self.is_outdated(wanted)),
+            satisfied: finding.satisfied
+                && (finding.presence == Presence::Absent || !self.is_outdated(wanted, must_vouch_at)),
             ..*finding
         });
         passes(self.spec.policy(), &discounted.collect::<Vec<_>>())
     }
 
-    fn is_outdated(&self, wanted: &Wanted) -> bool {
+    fn is_outdated(&self, wanted: &Wanted, must_vouch_at: Option<Timestamp>) -> bool {
         let node = self.node;
         if let Some(state) = self.insight.probes.get(&wanted.kind) {
             return !matches!(state, ProbeState::Current | ProbeState::Confirmed);
         }
+        let is_quiet = node.condition(&wanted.kind).and_then(|found| found.last_heartbeat_time) < must_vouch_at;
         let records = Mark::Probe.all(node).filter_map(|(_, text)| serde_json::from_str::<ProbeRecord>(text).ok());
-        records.filter(|record| record.condition_type == wanted.kind).any(|record| record.predates_boot_of(node))
+        records
+            .filter(|record| record.condition_type == wanted.kind)
+            .any(|record| is_quiet || record.predates_boot_of(node))
     }
 
     /// When a delay that began at `since` ends, or `None` if it has. One that spans an outage lasts until the

@@ -274,7 +274,7 @@ impl<'a> Scene<'a> {
             may_adopt: spec.dry_run || !self.is_claimed(rule, &spec.taint.id(), draft),
             granted: spec.dry_run
                 || matches!(self.actor, Actor::Leader { granted } if granted.iter().any(|uid| uid == rule.uid())),
-            refines_notes: matches!(self.actor, Actor::Agent),
+            is_agent: matches!(self.actor, Actor::Agent),
         };
         let (decision, notes) = decide(&case, time);
         draft.plan.memory.streaks.extend(notes.streak.map(|streak| (rule.uid().into(), streak)));
@@ -282,7 +282,7 @@ impl<'a> Scene<'a> {
             return Verdict::Preview(decision);
         }
         draft.enforce(rule, spec, &decision, &notes);
-        if case.refines_notes && !spec.replaces.is_empty() {
+        if case.is_agent && !spec.replaces.is_empty() {
             draft.refine_marker(rule, spec);
         }
         Verdict::Enforced(decision)

@@ -84,6 +84,22 @@ async fn heartbeats_that_an_outage_swallowed_hold_no_node() {
 }
 
 #[tokio::test]
+async fn a_coordinator_that_starts_during_an_outage_counts_it_as_one() {
+    let cluster = Cluster::start().await;
+    cluster.add_node("stale", "").await;
+    cluster.set_at("stale", "True", ago(3600)).await;
+    cluster.add_node("failing", "False").await;
+    cluster.add_rule("r", json!({"maxAge": "10m"})).await;
+    let proxy = Proxy::start(&cluster, "coordinator").await;
+    cut_off(&proxy);
+    let coordinator = cluster.start_coordinator(&proxy.kubeconfig, &["--backstop-after=0s"]);
+    coordinator.logs("cannot watch nodes").await;
+    past(ago(-4)).await;
+    proxy.heal();
+    cluster.status("r", json!({"nodes": {"held": 1}, "appliedNodes": ["failing", "stale"]})).await;
+}
+
+#[tokio::test]
 async fn an_outage_that_breaks_no_watch_is_noticed_before_a_deadline_is_acted_on() {
     let cluster = Cluster::start().await;
     let proxy = Proxy::start(&cluster, "agent").await;

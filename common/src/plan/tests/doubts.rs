@@ -72,6 +72,14 @@ fn a_probes_condition_from_an_earlier_boot_releases_nothing() {
 }
 
 #[test]
+fn the_leader_does_not_end_release_after_on_a_probe_that_has_gone_quiet() {
+    let mut story = Story::old(json!({"releaseAfter": "10s"}));
+    story.annotate(&Mark::Probe.key("p"), r#"{"probe":"p","conditionType":"x/A"}"#).run(1);
+    assert!(story.set(True, 2).beat(11).run_as(100, Actor::OBSERVER).edit.is_empty());
+    assert_eq!(actions(&story.beat(12).run_as(100, Actor::OBSERVER)), [Action::Removed]);
+}
+
+#[test]
 fn a_probes_first_result_comes_first_but_only_on_a_node_that_takes_pods() {
     let unheard = ProbeState::Unheard { until: at(1000) };
     assert!(Story::new(json!({})).probe(unheard).held(2));
