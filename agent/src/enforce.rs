@@ -37,6 +37,8 @@ pub struct Enforcer {
     failure_announced: bool,
     /// The rules may be stale: they are the first list, their watch is failing, or another writer has changed what we wrote.
     doubting: bool,
+    /// The rules have been listed for the write that is due. Their watch may well have failed again since.
+    has_reread: bool,
     last_reread: Option<Instant>,
     rereads: Backoff,
     notices: Vec<String>,
@@ -60,6 +62,7 @@ impl Enforcer {
             failures: 0,
             failure_announced: false,
             doubting: true,
+            has_reread: false,
             last_reread: None,
             rereads: Backoff::starting_at(Duration::from_millis(100)),
             notices: Vec::new(),
@@ -90,7 +93,9 @@ impl Enforcer {
         let plan = self.plan(node, rules, prober);
         self.announce(node, &plan.notices);
 
-        self.doubting = (own.take_tampered() || catalog.is_blind() || self.doubting) && !plan.edit.is_empty();
+        self.has_reread &= !plan.edit.is_empty();
+        let is_blind = catalog.is_blind() && !self.has_reread;
+        self.doubting = (own.take_tampered() || is_blind || self.doubting) && !plan.edit.is_empty();
         if plan.edit.is_empty() && self.may_patch {
             self.succeeded();
             return false;
@@ -110,6 +115,7 @@ impl Enforcer {
             own.check_contact().await;
             return true;
         }
+        self.has_reread = false;
         let outcome = if plan.edit.is_empty() { self.rehearse(node).await } else { self.apply(own, node, &plan).await };
         match outcome {
             Ok(()) => {
@@ -208,7 +214,7 @@ impl Enforcer {
 
     /// Slows a fight with a writer that keeps undoing our patches.
     fn pace_after_reread(&mut self) {
-        self.doubting = false;
+        (self.doubting, self.has_reread) = (false, true);
         match self.last_reread.replace(Instant::now()) {
             Some(last) if last.elapsed() < CALM => {
                 self.not_before = Some(Instant::now() + self.rereads.delay().min(Duration::from_secs(5)))

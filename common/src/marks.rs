@@ -108,6 +108,9 @@ pub struct Marker {
     /// The rules that count as completed if this one goes.
     #[serde(skip_serializing_if = "Vec::is_empty")]
     pub replaces: Vec<String>,
+    /// For those of them that have `rearmOnReboot`, the boot in which the node completed.
+    #[serde(rename = "bootID", skip_serializing_if = "String::is_empty")]
+    pub boot_id: String,
 }
 
 /// Says that the node is in service. Its key alone counts for that.

@@ -8,7 +8,7 @@ use std::{
 
 use readiness_common::{
     api::{Rule, Status},
-    plan::{Plan, Presence},
+    plan::{Decision, Plan, Presence, State, Verdict},
 };
 
 /// Each by the type of the condition.
@@ -16,7 +16,7 @@ use readiness_common::{
 pub struct Demands {
     /// A rule ignores these until their heartbeat moves.
     pub awaited: Vec<String>,
-    /// A rule that holds the node wants these True.
+    /// A rule that holds the node wants these True, and none that has it in service does.
     pub holding: BTreeSet<String>,
     /// The shortest `maxAge` on each.
     pub max_ages: BTreeMap<String, Duration>,
@@ -33,15 +33,30 @@ impl Demands {
                 if finding.presence == Presence::BeforeReboot && !decision.rebooted {
                     demands.awaited.push(wanted.kind.clone());
                 }
-                if decision.holds() && wanted.required_status == Status::True {
-                    demands.holding.insert(wanted.kind.clone());
-                }
                 if let Some(max_age) = spec.max_age {
                     let shortest = demands.max_ages.entry(wanted.kind.clone()).or_insert(Duration::MAX);
                     *shortest = max_age.get().min(*shortest);
                 }
             }
         }
+        demands.holding = &wanted_true(rules, plan, is_holding) - &wanted_true(rules, plan, may_take_out_of_service);
         demands
     }
+}
+
+fn wanted_true(rules: &[Arc<Rule>], plan: &Plan, by: fn(&Verdict) -> bool) -> BTreeSet<String> {
+    let specs = rules.iter().zip(&plan.verdicts).filter(|(_, verdict)| by(verdict)).flat_map(|(rule, _)| &rule.spec);
+    let wanted = specs.flat_map(|spec| &spec.conditions).filter(|wanted| wanted.required_status == Status::True);
+    wanted.map(|wanted| wanted.kind.clone()).collect()
+}
+
+/// A hold lasts until its release has been written, which an outage may put off.
+fn is_holding(verdict: &Verdict) -> bool {
+    verdict.enforced().is_some_and(|decision| decision.holds() || decision.lets_go && decision.tainted)
+}
+
+fn may_take_out_of_service(verdict: &Verdict) -> bool {
+    let is_watching =
+        |decision: &Decision| matches!(decision.state, State::Passing | State::Waiting { .. } | State::Limited);
+    *verdict == Verdict::Deferred || !is_holding(verdict) && verdict.enforced().is_some_and(is_watching)
 }

@@ -117,7 +117,9 @@ impl Runner {
         let outcome = self.outcome().map(|outcome| outcome.status);
         let progress = self.progress.lock();
         let status = progress.tracker.status();
-        if !progress.sees || outcome.is_none() && !progress.is_overdue() {
+        if progress.tracker.is_wavering() && status == Status::True && shown == Some(status) {
+            ProbeState::Wavering
+        } else if !progress.sees || outcome.is_none() && !progress.is_overdue() {
             ProbeState::Unheard { until: self.first_result_by }
         } else if outcome != Some(status) || shown != Some(status) || progress.tracker.is_wavering() {
             ProbeState::Unsettled(status)

@@ -158,9 +158,10 @@ impl Case<'_> {
         }
 
         let notes = Notes {
-            marker: (state == State::Completed).then(|| self.marker(timed_out)),
+            marker: (state == State::Completed).then(|| self.marker(timed_out, was_completed)),
             passed: self.passed_note(&state, &evidence, since),
-            boot,
+            boot: boot
+                .map(|boot| if matches!(state, State::Passing | State::Completed) { boot.outlived() } else { boot }),
             streak: self.has_delay().then_some(Streak { passes, since }),
         };
         let lets_go = match state {
@@ -180,6 +181,12 @@ impl Case<'_> {
         let Self { node, rule, spec, .. } = *self;
         let examine = |wanted| conditions::examine(wanted, spec.max_age, node, boot, time);
         let mut findings: Vec<_> = spec.conditions.iter().map(examine).collect();
+        let recorded = own.or_else(|| self.inherited.record.clone());
+        let adoptable = self.may_adopt && node.has_taint(&spec.taint.id());
+        let hold = recorded.clone().or_else(|| adoptable.then(|| Record::adopting(node, rule, spec, time.now)));
+        if hold.is_some() {
+            self.fail_wavering(&mut findings);
+        }
         let passed = self.passed();
         let mut absences = BTreeMap::new();
         if spec.hold_after.is_some() {
@@ -192,9 +199,6 @@ impl Case<'_> {
             before: self.insight.memory.streaks.get(rule.uid()).copied(),
             now: time.now,
         };
-        let recorded = own.or_else(|| self.inherited.record.clone());
-        let adoptable = self.may_adopt && node.has_taint(&spec.taint.id());
-        let hold = recorded.clone().or_else(|| adoptable.then(|| Record::adopting(node, rule, spec, time.now)));
         Evidence { findings, dating, passed, absences, recorded, hold }
     }
 
@@ -333,8 +337,10 @@ impl Case<'_> {
         self.spec.is_bootstrap() && ((own || at_takeover) && !rebooted || since_boot)
     }
 
-    fn marker(&self, timed_out: bool) -> Marker {
-        Marker { rule: self.rule.name().into(), timed_out, replaces: self.spec.replaces.clone() }
+    fn marker(&self, timed_out: bool, is_copied: bool) -> Marker {
+        let replaces = self.spec.replaces.clone();
+        let boot_id = if is_copied || replaces.is_empty() { String::new() } else { self.node.boot_id.clone() };
+        Marker { rule: self.rule.name().into(), timed_out, replaces, boot_id }
     }
 
     fn passed(&self) -> Option<Passed> {

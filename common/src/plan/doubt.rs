@@ -28,6 +28,13 @@ pub enum PutOff {
 }
 
 impl Case<'_> {
+    /// For a node that the rule holds: `failureThreshold` is there to keep a node in service, and must release none.
+    pub(super) fn fail_wavering(&self, findings: &mut [Finding]) {
+        for (wanted, finding) in self.spec.conditions.iter().zip(findings) {
+            finding.satisfied &= self.insight.probes.get(&wanted.kind) != Some(&ProbeState::Wavering);
+        }
+    }
+
     /// Whether the node passes on conditions that are not known to be out of date.
     pub(super) fn surely_passes(&self, findings: &[Finding], must_vouch_at: Option<Timestamp>) -> bool {
         let discounted = self.spec.conditions.iter().zip(findings).map(|(wanted, finding)| Finding {
@@ -84,7 +91,9 @@ impl Case<'_> {
                 let applies = presence != Presence::Absent || self.takes_pods(time);
                 return applies.then_some((Timestamp::MAX, PutOff::ForProbe));
             }
-            (Some(ProbeState::Current | ProbeState::Confirmed), _) if self.only_stale(wanted, presence).is_some() => {
+            (Some(ProbeState::Wavering | ProbeState::Current | ProbeState::Confirmed), _)
+                if self.only_stale(wanted, presence).is_some() =>
+            {
                 return Some((Timestamp::MAX, PutOff::ForProbe));
             }
             (Some(ProbeState::Unheard { until }), _) if presence == Presence::Stale || self.takes_pods(time) => {

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Action, Decision, Plan, Step, decide::Notes};
+use super::{Action, Decision, Plan, Step, decide::Notes, unwritten};
 use crate::{
     api::{Effect, Node, Rule, RuleSpec, Taint, TaintId, Time},
     marks::{self, Mark, Marker, Record},
@@ -12,8 +12,6 @@ use crate::{
 };
 
 pub(super) const GLASS: &str = "the rule is suspended or the node released by hand";
-const FULL: &str = "The Node's annotations are at Kubernetes' limit of 256 KiB, so some of the rules' notes are left out. \
-    Taints are still added and removed, but completion and reboots may go unnoted. Remove other annotations to make room";
 
 /// One rule's wish for a taint.
 struct Vote {
@@ -141,7 +139,7 @@ impl<'a> Draft<'a> {
         {
             self.set(rule.uid(), Mark::Completed.key(rule.name()), None);
             if Mark::Completed.get(self.node, rule.uid()).is_none() {
-                let marker = Marker { rule: rule.name().into(), timed_out: false, replaces: spec.replaces.clone() };
+                let marker = Marker { rule: rule.name().into(), replaces: spec.replaces.clone(), ..Marker::default() };
                 self.annotate(rule.uid(), Mark::Completed, Some(marks::encode(&marker)));
             }
         }
@@ -228,27 +226,8 @@ impl<'a> Draft<'a> {
         }
     }
 
-    /// Cuts the annotations down to what the Node has room for, and remembers the records that it has none for.
     fn settle_annotations(&mut self, stored: &Node) {
-        let Plan { edit, memory, .. } = &mut self.plan;
-        let remembered =
-            self.node.meta.annotations.iter().filter(|(key, value)| stored.meta.annotations.get(*key) != Some(value));
-        for (key, value) in remembered {
-            let change = edit.annotations.entry(key.clone()).or_insert_with(|| Some(value.clone()));
-            // If the patch that removes the taint fails, the next plan has to know whose it was.
-            if let Some((uid, record)) = as_record(key, value)
-                && change.is_none()
-                && edit.remove.contains(&record.taint)
-            {
-                memory.unwritten.insert(uid, record);
-            }
-        }
-        edit.annotations.retain(|key, value| stored.meta.annotations.get(key) != value.as_ref());
-        let left_out = room::fit(stored, &mut edit.annotations);
-        memory.unwritten.extend(left_out.iter().filter_map(|(key, value)| as_record(key, value)));
-        if !left_out.is_empty() {
-            self.plan.notices.push(FULL.into());
-        }
+        unwritten::set_aside(stored, self.node, &mut self.plan);
         let owner = |key: &String| self.owners.get(key).map(String::as_str).or(Mark::Held.owner(key)).map(String::from);
         self.plan.work.extend(self.plan.edit.annotations.keys().filter_map(owner));
         if self.plan.edit.is_empty() {
@@ -289,9 +268,4 @@ impl<'a> Draft<'a> {
             self.plan.edit.annotations.insert(key, value);
         }
     }
-}
-
-/// An annotation as the rule's UID and its hold record, if it is one.
-fn as_record(key: &str, value: &str) -> Option<(String, Record)> {
-    Some((Mark::Held.owner(key)?.into(), serde_json::from_str(value).ok()?))
 }

@@ -93,13 +93,16 @@ impl<'a> Family<'a> {
             has(Mark::Completed, relative.uid) || relative.role.is_some() && has(Mark::Completed, &relative.name)
         };
         let marked: Vec<_> = relatives.iter().filter(is_marked).collect();
+        let is_of_this_boot = |relative: &Member<'_>| {
+            let earned_in = Mark::Completed.read::<Marker>(node, relative.uid).unwrap_or_default().boot_id;
+            !earned_in.is_empty() && earned_in == node.boot_id || boot(relative).is_some_and(|boot| boot.is_of(node))
+        };
         // One relative may hold the node for a reboot that another, which completed it, ignores.
         let rearmed = spec.rearm_on_reboot && relatives.iter().any(|relative| has(Mark::Held, relative.uid));
         Inheritance {
             record: record.cloned(),
             completed: !rearmed && !marked.is_empty(),
-            completed_in_this_boot: !rearmed
-                && marked.iter().any(|relative| boot(relative).is_some_and(|boot| boot.is_of(node))),
+            completed_in_this_boot: !rearmed && marked.iter().any(|relative| is_of_this_boot(relative)),
             passed: !marked.is_empty() || relatives.iter().any(|relative| has(Mark::Passed, relative.uid)),
             // Of several relatives, one that has seen this boot knows best.
             boot: relatives.iter().filter_map(|relative| boot(relative)).max_by_key(|boot| boot.is_of(node)),

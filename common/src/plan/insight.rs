@@ -5,10 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use jiff::Timestamp;
 
 use super::horizon::after;
-use crate::{
-    api::{Node, Rule, Span, Status},
-    marks::Record,
-};
+use crate::api::{Node, Rule, Span, Status};
 
 /// How long after a rule its probe may arrive, if the two are applied together.
 const APPLIED_TOGETHER: Span = Span::from_secs(3);
@@ -31,18 +28,21 @@ pub enum ProbeState {
     Unheard { until: Timestamp },
     /// The Node is behind the check, or the check cannot see. This is the status that a hold is to go by.
     Unsettled(Status),
+    /// The latest run failed, and `failureThreshold` keeps the condition True. It fails only a rule that holds the node.
+    Wavering,
     /// The check agrees with the Node. If the heartbeat is stale, it is about to be renewed.
     Current,
     /// As `Current`, by a check that needs no API server, so that an outage has hidden nothing.
     Confirmed,
 }
 
-/// What one plan of a node hands to the next. Each map is by the rule's UID.
+/// What one plan of a node hands to the next.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Memory {
+    /// By the rule's UID.
     pub(super) streaks: BTreeMap<String, Streak>,
-    /// Hold records that the Node has no room for.
-    pub(super) unwritten: BTreeMap<String, Record>,
+    /// Annotations that the Node has no room for.
+    pub(super) unwritten: BTreeMap<String, String>,
 }
 
 /// An unbroken spell of passing, or of failing.

@@ -4,7 +4,7 @@
 //! roles    each rule's part on this node: deciding, leaving, frozen, ... (lineage)
 //! family   what a deciding rule takes over from those that give way
 //! decide   for each deciding rule: hold or let go (conditions, reboot, streak, doubt, horizon)
-//! draft    all of that as one edit of the Node
+//! draft    all of that as one edit of the Node (unwritten)
 //! ```
 
 mod conditions;
@@ -24,8 +24,9 @@ mod roles;
 mod streak;
 #[cfg(test)]
 mod tests;
+mod unwritten;
 
-use std::{borrow::Cow, collections::BTreeSet, fmt, sync::Arc};
+use std::{collections::BTreeSet, fmt, sync::Arc};
 
 pub use conditions::{Finding, Presence};
 pub use decide::{Decision, State};
@@ -158,7 +159,7 @@ pub fn plan(node: &Node, rules: &[Arc<Rule>], now: Timestamp, actor: Actor<'_>) 
 }
 
 pub fn plan_with(stored: &Node, rules: &[Arc<Rule>], now: Timestamp, actor: Actor<'_>, insight: &Insight) -> Plan {
-    let node = &*with_remembered_records(stored, &insight.memory);
+    let node = &*unwritten::restore(stored, &insight.memory);
     let mut time = Horizon::new(now);
     let roles = roles::assign(node, rules, actor);
     let gone = gone_rules(node, rules);
@@ -181,15 +182,6 @@ pub fn plan_with(stored: &Node, rules: &[Arc<Rule>], now: Timestamp, actor: Acto
     let verdicts = judged.collect();
     draft.plan.notices.extend(marks::release_until(node).and_then(Result::err));
     Plan { verdicts, wake: time.wake, ..draft.finish(stored) }
-}
-
-/// The Node as it would be with room for its records. One whose taint never landed, or is gone, is forgotten.
-fn with_remembered_records<'a>(stored: &'a Node, memory: &Memory) -> Cow<'a, Node> {
-    let mut node = Cow::Borrowed(stored);
-    for (uid, record) in memory.unwritten.iter().filter(|(_, record)| stored.has_taint(&record.taint)) {
-        node.to_mut().meta.annotations.insert(Mark::Held.key(uid), marks::encode(record));
-    }
-    node
 }
 
 /// The UIDs on `node` that none of `rules` has.

@@ -23,6 +23,9 @@ impl Decision {
         let described = failing.map(|(wanted, finding)| {
             let kind = text::clean(&wanted.kind, 316);
             match finding.presence {
+                Presence::Present if finding.current == wanted.required_status => {
+                    format!("{kind} is {}, but its check has just failed", finding.current)
+                }
                 Presence::Present => format!("{kind} is {}", finding.current),
                 Presence::Absent => format!("{kind} is absent"),
                 Presence::Stale => format!("{kind} is older than maxAge"),

@@ -5,6 +5,7 @@ use std::hash::Hasher;
 use crate::{
     api::{Node, NodeCondition, Rule, RuleSpec},
     marks::{self, Boot, Mark, NextBoot},
+    room,
 };
 
 /// The most bytes that a note spends on naming the conditions that it awaits.
@@ -27,7 +28,8 @@ pub(super) fn boot(node: &Node, rule: &Rule, spec: &RuleSpec, inherited: Option<
     let mut present = spec.conditions.iter().filter_map(|wanted| node.condition(&wanted.kind));
     if stored.is_of(node) {
         // A short list may stay, which spares a write.
-        let spent = (stored.next.is_some() || stored.is_long()) && !present.any(|found| stored.awaits(found));
+        let is_in_the_way = stored.next.is_some() || stored.is_long() || room::is_tight(node);
+        let spent = is_in_the_way && !present.any(|found| stored.awaits(found));
         return (Some(if spent { plain(stored.latest()) } else { Boot { rule: rule.name().into(), ..stored } }), false);
     }
     let awaiting = present.clone().map(|found| (found.kind.clone(), found.last_heartbeat_time)).collect();
@@ -49,6 +51,11 @@ impl Boot {
     pub(super) fn awaits(&self, found: &NodeCondition) -> bool {
         self.awaiting.get(&found.kind) == Some(&found.last_heartbeat_time)
             || self.next.as_ref().is_some_and(|next| next.awaiting.contains(&digest(found)))
+    }
+
+    /// The note for a node that has been let go, which an older release must not hold for this reboot any more.
+    pub(super) fn outlived(self) -> Self {
+        Self { boot_id: self.latest().into(), ..self }
     }
 
     fn latest(&self) -> &str {

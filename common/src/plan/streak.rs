@@ -27,7 +27,13 @@ impl Dating {
 
     /// `record` is the hold's, if one is on the Node.
     pub fn passing_since(&self, record: Option<&Record>) -> Timestamp {
-        self.seen().or(record.map_or(self.claimed, |record| self.on_record(record))).unwrap_or(self.now)
+        match (self.seen(), record) {
+            // The agent may have seen a check fail that the condition never showed.
+            (Some(seen), Some(record)) => self.noted_pass(record).map_or(seen, |noted| noted.max(seen)),
+            (Some(seen), None) => seen,
+            (None, Some(record)) => self.on_record(record).unwrap_or(self.now),
+            (None, None) => self.claimed.unwrap_or(self.now),
+        }
     }
 
     /// What the `passed-` note must say, for a reader with no memory to arrive at `since`.
@@ -51,12 +57,15 @@ impl Dating {
         self.before.map(|before| if before.passes == self.passes { before.since } else { self.now })
     }
 
+    fn noted_pass(&self, record: &Record) -> Option<Timestamp> {
+        let Some(Passing::Since(noted)) = record.passing else { return None };
+        (noted <= self.now + CLOCK_GRAIN).then_some(noted)
+    }
+
     /// A later timestamp beats the note: the node may have failed unseen.
     fn on_record(&self, record: &Record) -> Option<Timestamp> {
         match record.passing {
-            Some(Passing::NotYet) => None,
-            Some(Passing::Since(noted)) if noted > self.now + CLOCK_GRAIN => None,
-            Some(Passing::Since(noted)) => self.claimed.max(Some(noted)),
+            Some(_) => self.noted_pass(record).map(|noted| self.claimed.map_or(noted, |claimed| claimed.max(noted))),
             None => self.claimed.filter(|claimed| *claimed >= record.since),
         }
     }

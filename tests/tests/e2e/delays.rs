@@ -72,15 +72,20 @@ async fn the_failure_threshold_keeps_a_node_in_service_but_releases_none() {
     cluster.held("n").await;
     cluster.set_pod("cni-1", "True").await;
     agent.says("/", "releaseAfter ends in").await;
-    let evicting = "readiness.k8s.io/evicting";
-    cluster.add_rule("evicting", json!({"taint": {"key": evicting, "effect": "NoExecute"}})).await;
-    agent.says("/", "Rule evicting: Passing").await;
-
     let history = History::of_nodes(&cluster.client).await;
     cluster.set_pod("cni-1", "False").await;
     cluster.reports(NODES, "n", CONDITION, "False").await;
+    cluster.set_pod("cni-1", "True").await;
+    cluster.reports(NODES, "n", CONDITION, "True").await;
+
+    // This rule has the node in service, so the condition has to stay True, for the leader's sake too.
+    let evicting = "readiness.k8s.io/evicting";
+    cluster.add_rule("evicting", json!({"taint": {"key": evicting, "effect": "NoExecute"}, "maxHeld": 1})).await;
+    agent.says("/", "Rule evicting: Passing").await;
+    let _coordinator = cluster.coordinator(&["--backstop-after=0s"]).await;
+    cluster.set_pod("cni-1", "False").await;
+    agent.says("/", "but its check has just failed").await;
     cluster.edit_rule("r", json!({"releaseAfter": "2s"})).await;
-    agent.says("/", "Rule evicting: Waiting").await;
     past(ago(-3)).await;
     let recovered = ago(0);
     cluster.set_pod("cni-1", "True").await;

@@ -150,6 +150,48 @@ async fn an_agent_whose_watch_of_the_rules_fails_reads_them_before_it_writes() {
 }
 
 #[tokio::test]
+async fn an_agent_that_can_list_the_rules_but_not_watch_them_carries_on() {
+    let cluster = Cluster::start().await;
+    let proxy = Proxy::start(&cluster, "agent").await;
+    proxy.script(|_, path| if path.contains("rules?watch") { Fault::Answer(403) } else { Fault::None });
+    cluster.add_node("n", "True").await;
+    cluster.add_rule("r", json!({})).await;
+    let agent = agent_behind(&cluster, &proxy, "n").await;
+    for _ in 0..3 {
+        cluster.set("n", "False").await;
+        cluster.held("n").await;
+        cluster.set("n", "True").await;
+        cluster.released("n").await;
+    }
+    agent.says("/", "This may be out of date: cannot watch nodereadinessrules").await;
+}
+
+#[tokio::test]
+async fn a_failure_between_a_deadline_and_the_end_of_an_outage_starts_release_after_anew() {
+    let cluster = Cluster::start().await;
+    let (proxy, port) = (Proxy::start(&cluster, "agent").await, free_port());
+    cluster.add_node("n", "").await;
+    cluster.create(PROBES, &probe("p", json!({"conditionType": CONDITION, "tcp": {"port": port}}))).await;
+    cluster.add_rule("r", json!({"releaseAfter": "8s"})).await;
+    let agent = agent_behind(&cluster, &proxy, "n").await;
+    cluster.reports(NODES, "n", CONDITION, "False").await;
+    let listener = TcpListener::bind(("127.0.0.1", port)).unwrap();
+    agent.says("/", "releaseAfter ends in").await;
+    proxy.script(|_, _| Fault::Drop);
+    agent.logs("cannot read the Node").await;
+    drop(listener);
+    agent.says("/status", "ConnectionFailed").await;
+    let (reopened, _listener) = (ago(0), TcpListener::bind(("127.0.0.1", port)).unwrap());
+    eventually("a passing run", async || {
+        (agent.json("/status").await["probes"][0]["status"] == "True").then_some(()).ok_or(())
+    })
+    .await;
+    proxy.heal();
+    cluster.released("n").await;
+    assert!(ago(8) >= reopened);
+}
+
+#[tokio::test]
 async fn both_daemons_follow_a_store_that_was_restored_from_a_backup() {
     let mut cluster = Cluster::start().await;
     cluster.add_node("n", "True").await;

@@ -63,6 +63,18 @@ fn nothing_is_released_or_completed_on_a_condition_that_its_probe_does_not_back(
 }
 
 #[test]
+fn a_failed_run_below_the_threshold_starts_release_after_anew_but_holds_nothing() {
+    assert!(!Story::old(json!({})).set(True, 0).probe(ProbeState::Wavering).held(1));
+    let mut story = Story::old(json!({"releaseAfter": "10s"})).watched();
+    story.run(1);
+    story.set(True, 2).run(2);
+    let leaders = story.insight.clone();
+    assert!(story.probe(ProbeState::Wavering).held(12) && story.probe(ProbeState::Confirmed).held(13));
+    assert!(plan_with(&story.node, &story.rules, at(22), Actor::OBSERVER, &leaders).edit.is_empty());
+    assert!(story.held(22) && !story.held(23));
+}
+
+#[test]
 fn a_probes_condition_from_an_earlier_boot_releases_nothing() {
     let mut story = Story::old(json!({"releaseAfter": "10s"}));
     let record = |boot| json!({"probe": "p", "conditionType": "x/A", "bootID": boot}).to_string();

@@ -133,3 +133,18 @@ fn what_is_due_to_a_rule_that_the_agent_cannot_read_waits_for_the_leader() {
         }
     }
 }
+
+#[test]
+fn completion_passes_back_to_a_rearming_rule_that_once_held_the_node_unless_it_has_rebooted_since() {
+    for reboots in [false, true] {
+        let mut story = Story::new(bootstrap(json!({"rearmOnReboot": true})));
+        story.set(False, 1).run(1);
+        story.rules.push(rule("s", bootstrap(json!({"replaces": ["r"]}))));
+        assert!(story.held(2) && !story.set(True, 3).held(3));
+        if reboots {
+            story.reboot().run(4);
+        }
+        story.rules.pop();
+        assert_eq!(story.set(False, 5).held(5), reboots);
+    }
+}

@@ -98,3 +98,30 @@ fn a_record_is_written_once_there_is_room() {
     assert!(story.run(50).notices.is_empty());
     assert_eq!(Mark::Held.read::<Record>(&story.node, &uid("r")).unwrap().since, at(1));
 }
+
+#[test]
+fn a_reboot_on_a_full_node_holds_it_only_until_its_heartbeats_move() {
+    for mode in ["continuous", "bootstrap-only"] {
+        let mut story = Story::old(json!({"enforcementMode": mode, "rearmOnReboot": true})).watched();
+        story.set(True, 0).run(1);
+        leave_room(&mut story, 1);
+        story.reboot();
+        let rebooted = story.node.clone();
+        story.run(2);
+        story.node = rebooted;
+        assert!(story.held(3), "the patch is sent again if it did not land");
+        assert!(story.held(4) && story.held(5) && !story.beat(6).held(6) && !story.restart().held(7), "{mode}");
+    }
+}
+
+#[test]
+fn the_first_release_sees_no_reboot_on_a_node_that_has_been_released_since() {
+    let mut story = demanding();
+    story.rules.truncate(1);
+    Arc::make_mut(&mut story.rules[0]).spec.as_mut().unwrap().condition_policy = Some(crate::api::Policy::AnyOf);
+    story.run(1);
+    story.reboot().run(2);
+    story.node.conditions[0].last_heartbeat_time = Some(at(3));
+    assert!(!story.held(3));
+    assert_eq!(Mark::Boot.read::<Value>(&story.node, &uid("r0")).unwrap()["bootID"], "boot-1+");
+}
