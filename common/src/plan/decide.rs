@@ -10,12 +10,13 @@ use super::{
     family::Inheritance,
     horizon::{Horizon, after},
     insight::Streak,
+    notes::Notes,
     reboot::boot,
-    streak::{self, Dating},
+    streak::Dating,
 };
 use crate::{
     api::{Node, Rule, RuleSpec, Span, Time, TimeoutAction},
-    marks::{self, Boot, Mark, Marker, Passed, Record},
+    marks::{self, Boot, Mark, Passed, Record},
 };
 
 /// How long a node that is younger than a rule, and was never held by it, still counts as joining.
@@ -79,16 +80,6 @@ impl Decision {
     }
 }
 
-/// What the rule's annotations on the node are to be, apart from the record.
-#[derive(Default)]
-pub(super) struct Notes {
-    pub marker: Option<Marker>,
-    pub passed: Option<Passed>,
-    pub boot: Option<Boot>,
-    /// Kept in memory only.
-    pub streak: Option<Streak>,
-}
-
 pub(super) struct Case<'a> {
     pub node: &'a Node,
     pub rule: &'a Rule,
@@ -105,13 +96,13 @@ pub(super) struct Case<'a> {
 }
 
 /// How the node stands, before anything is decided.
-struct Evidence {
-    findings: Vec<Finding>,
-    dating: Dating,
+pub(super) struct Evidence {
+    pub findings: Vec<Finding>,
+    pub dating: Dating,
     /// The `passed-` note as it is, or as it is inherited.
-    passed: Option<Passed>,
+    pub passed: Option<Passed>,
     /// When each absent condition that fails was first missed.
-    absences: BTreeMap<String, Timestamp>,
+    pub absences: BTreeMap<String, Timestamp>,
     /// The hold on record, this rule's own or inherited.
     recorded: Option<Record>,
     /// That hold, or else one for a taint that is there to adopt.
@@ -266,37 +257,12 @@ impl Case<'_> {
         self.spec.is_bootstrap() && expired.is_some_and(|timeout| timeout.action == TimeoutAction::Release)
     }
 
-    fn passing_note(&self, record: &Record, evidence: &Evidence, since: Timestamp) -> Option<marks::Passing> {
-        self.spec.release_after?;
-        match evidence.dating.passes {
-            true => evidence.dating.pass_note(since, record),
-            false => streak::not_passing_note(record, &evidence.findings),
-        }
-    }
-
-    fn passed_note(&self, state: &State, evidence: &Evidence, since: Timestamp) -> Option<Passed> {
-        let stored = evidence.passed.as_ref();
-        let replaces = match stored {
-            Some(stored) if !self.is_agent => stored.replaces.clone(),
-            _ => self.spec.replaces.clone(),
-        };
-        let mut note = Passed { rule: self.rule.name().into(), replaces, ..Passed::default() };
-        if matches!(state, State::Waiting { .. } | State::Limited) && self.spec.hold_after.is_some() {
-            let noted = stored.and_then(|stored| stored.failing_since);
-            note.absent_since.clone_from(&evidence.absences);
-            note.failing_since = if self.is_agent { evidence.dating.failure_note(since, noted) } else { noted };
-        }
-        let serving = matches!(state, State::Passing | State::Completed) && self.is_protected();
-        let has_news = !note.absent_since.is_empty() || note.failing_since.is_some();
-        (stored.is_some() || serving || has_news).then_some(note)
-    }
-
     fn has_delay(&self) -> bool {
         self.spec.hold_after.is_some() || self.spec.release_after.is_some()
     }
 
     /// Whether the rule treats nodes in service more gently than new ones.
-    fn is_protected(&self) -> bool {
+    pub(super) fn is_protected(&self) -> bool {
         self.spec.hold_after.is_some() || self.spec.max_held.is_some()
     }
 
@@ -335,12 +301,6 @@ impl Case<'_> {
         let at_takeover = inherited.completed && !holds && !(self.spec.rearm_on_reboot && has(Mark::Boot, uid));
         let since_boot = inherited.completed_in_this_boot && !holds;
         self.spec.is_bootstrap() && ((own || at_takeover) && !rebooted || since_boot)
-    }
-
-    fn marker(&self, timed_out: bool, is_copied: bool) -> Marker {
-        let replaces = self.spec.replaces.clone();
-        let boot_id = if is_copied || replaces.is_empty() { String::new() } else { self.node.boot_id.clone() };
-        Marker { rule: self.rule.name().into(), timed_out, replaces, boot_id }
     }
 
     fn passed(&self) -> Option<Passed> {

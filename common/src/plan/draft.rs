@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 
-use super::{Action, Decision, Plan, Step, decide::Notes, unwritten};
+use super::{Action, Decision, Plan, Step, notes::Notes, unwritten};
 use crate::{
     api::{Effect, Node, Rule, RuleSpec, Taint, TaintId, Time},
     marks::{self, Mark, Marker, Record},
