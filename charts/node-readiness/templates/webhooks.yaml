@@ -65,16 +65,13 @@ webhooks:
     reinvocationPolicy: IfNeeded
     {{- include "node-readiness.webhookCall" (list . "/mutate-node" $webhooks.birthGate.timeoutSeconds) | nindent 4 }}
     rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE], scope: Cluster}
-  # Holds a rebooted node in the very update that would open it to pods. No other update leaves the API server.
-  - name: reboot-gate.readiness.node.x-k8s.io
-    failurePolicy: Ignore
-    {{- include "node-readiness.webhookCall" (list . "/mutate-node" $webhooks.birthGate.timeoutSeconds) | nindent 4 }}
-    rules:
-      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [UPDATE], scope: Cluster}
+      - {apiGroups: [""], apiVersions: [v1], resources: [nodes], operations: [CREATE, UPDATE], scope: Cluster}
+    # The only update that leaves the API server is one that would open a rebooted node to pods: it takes one of
+    # Kubernetes' own taints off, and a rule has yet to note the boot ID.
     matchConditions:
-      - name: loses-a-kubernetes-taint-after-an-unnoted-reboot
+      - name: created-or-back-from-a-reboot
         expression: >-
+          request.operation == 'CREATE' ||
           oldObject.spec.?taints.orValue([]).exists(old, old.key.startsWith('node.kubernetes.io/') &&
             !object.spec.?taints.orValue([]).exists(t, t.key == old.key && t.effect == old.effect)) &&
           object.metadata.?annotations.orValue({}).exists(key, key.startsWith('readiness.k8s.io/boot-') &&
