@@ -54,6 +54,11 @@ impl Mark {
         serde_json::from_str(self.get(node, owner)?).ok()
     }
 
+    /// Each well formed annotation of this kind on `node`, as owner and value.
+    pub fn read_all<T: DeserializeOwned>(self, node: &Node) -> impl Iterator<Item = (&str, T)> {
+        self.all(node).filter_map(|(owner, text)| Some((owner, serde_json::from_str(text).ok()?)))
+    }
+
     /// Each annotation of this kind on `node`, as owner and value.
     pub fn all(self, node: &Node) -> impl Iterator<Item = (&str, &str)> {
         let annotations = node.meta.annotations.iter();

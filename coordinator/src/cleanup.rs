@@ -146,10 +146,7 @@ async fn clean_node(
     if records.is_empty() {
         return Ok(());
     }
-    let kinds = Mark::Probe
-        .all(&node)
-        .filter_map(|(uid, _)| Mark::Probe.read::<ProbeRecord>(&node, uid))
-        .map(|record| record.condition_type);
+    let kinds = Mark::Probe.read_all::<ProbeRecord>(&node).map(|(_, record)| record.condition_type);
     let kinds: BTreeSet<_> = kinds.filter(|kind| is_probe_condition(kind) && node.condition(kind).is_some()).collect();
     let conditions: Vec<_> = kinds.iter().map(|kind| json!({"type": kind, "$patch": "delete"})).collect();
     let patch = json!({"metadata": {"resourceVersion": node.meta.resource_version, "annotations": records}, "status": {"conditions": conditions}});

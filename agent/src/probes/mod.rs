@@ -213,7 +213,7 @@ impl Prober {
 
 /// The probes that have published on `node`, by UID.
 fn recorded(node: &Node) -> impl Iterator<Item = (&str, ProbeRecord)> {
-    Mark::Probe.all(node).filter_map(|(uid, text)| Some((uid, serde_json::from_str(text).ok()?)))
+    Mark::Probe.read_all(node)
 }
 
 /// The UIDs of the probes that this agent cannot read, or knows only in part.

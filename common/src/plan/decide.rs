@@ -248,8 +248,7 @@ impl Case<'_> {
 
     /// Makes a held node's record this rule's own and applies the timeout. True if that releases the node.
     fn settle_record(&self, record: &mut Record, time: &mut Horizon) -> bool {
-        let expired =
-            self.spec.timeout.filter(|timeout| time.pending(Some(record.since), Some(timeout.after)).is_none());
+        let expired = self.spec.timeout.filter(|timeout| time.pending(record.since, timeout.after).is_none());
         record.rule = self.rule.name().into();
         record.taint = self.spec.taint.id();
         record.replaces.clone_from(&self.spec.replaces);

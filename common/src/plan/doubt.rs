@@ -51,7 +51,7 @@ impl Case<'_> {
             return !matches!(state, ProbeState::Current | ProbeState::Confirmed);
         }
         let is_quiet = node.condition(&wanted.kind).and_then(|found| found.last_heartbeat_time) < must_vouch_at;
-        let records = Mark::Probe.all(node).filter_map(|(_, text)| serde_json::from_str::<ProbeRecord>(text).ok());
+        let records = Mark::Probe.read_all::<ProbeRecord>(node).map(|(_, record)| record);
         records
             .filter(|record| record.condition_type == wanted.kind)
             .any(|record| is_quiet || record.predates_boot_of(node))

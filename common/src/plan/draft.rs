@@ -74,8 +74,7 @@ impl<'a> Draft<'a> {
     /// Upstream keeps no records, yet its taints are holds, which a relative is to take over.
     fn unrecorded_hold(&self, rule: &Rule) -> Option<Record> {
         let spec = rule.spec.as_ref().ok().filter(|spec| self.node.has_taint(&spec.taint.id()))?;
-        let mut records = Mark::Held.all(self.node).filter_map(|(_, text)| serde_json::from_str::<Record>(text).ok());
-        let is_anothers = records.any(|record| spec.taint.is(&record.taint));
+        let is_anothers = Mark::Held.read_all::<Record>(self.node).any(|(_, record)| spec.taint.is(&record.taint));
         (!is_anothers).then(|| Record::adopting(self.node, rule, spec, self.now))
     }
 

@@ -44,9 +44,11 @@ impl Horizon {
     }
 
     /// When a delay that began at `start` ends, or `None` if it has. With no credible start, it has.
-    pub fn pending(&mut self, start: Option<Timestamp>, delay: Option<Span>) -> Option<Timestamp> {
-        let delay = delay.filter(|delay| !delay.get().is_zero())?;
-        let end = after(self.credible(start)?, delay);
+    pub fn pending(&mut self, start: Timestamp, delay: Span) -> Option<Timestamp> {
+        if delay.get().is_zero() {
+            return None;
+        }
+        let end = after(self.credible(Some(start))?, delay);
         (!self.reached(end)).then_some(end)
     }
 }

@@ -26,7 +26,7 @@ pub struct Insight {
 pub enum ProbeState {
     /// It has no result yet. A hold waits for one until then.
     Unheard { until: Timestamp },
-    /// The Node is behind the check, or the check cannot see. This is the status that a hold is to go by.
+    /// The Node is behind the check, or the probe is gone. This is the status that a hold is to go by.
     Unsettled(Status),
     /// The latest run failed, and `failureThreshold` keeps the condition True. It fails only a rule that holds the node.
     Wavering,
