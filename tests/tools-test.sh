@@ -202,25 +202,12 @@ test_bad_input_gets_a_clear_error() {
   refuses "no download of etcd for Linux on riscv64" etcd
 }
 
-passed=0 failed=0
-for name in $(compgen -A function test_); do
-  dir=$root/$name
+set_up() { # CASE
+  dir=$root/$1
   machine x86_64
   cp -r "$root/mirror" "$dir/"
-  # Not the condition of an `if`, where bash would ignore `set -e`.
-  set +e
-  (set -e; "$name") >"$dir/log" 2>&1
-  status=$?
-  set -e
-  name=${name#test_}
-  if ((status == 0)); then
-    echo "ok    ${name//_/ }"
-    passed=$((passed + 1))
-  else
-    echo "FAIL  ${name//_/ }"
-    sed 's/^/      /' "$dir/log"
-    failed=$((failed + 1))
-  fi
-done
-echo "tools: $passed passed, $failed failed"
-((failed == 0))
+}
+
+# shellcheck source=tests/run-cases.sh
+source "${tools%/*}/run-cases.sh"
+run_cases tools "$root/log" set_up

@@ -3,8 +3,8 @@
 mod cluster;
 mod connect;
 mod doctor;
-mod glass;
 mod output;
+mod overrides;
 mod preview;
 mod status;
 mod wait;
@@ -44,11 +44,11 @@ enum Command {
     /// Wait until no rule holds the nodes
     Wait(wait::Arguments),
     /// Release nodes from every rule for a time
-    Release(glass::Release),
+    Release(overrides::Release),
     /// Release all of a rule's nodes until it is resumed
-    Suspend(glass::Rules),
+    Suspend(overrides::Rules),
     /// Let a suspended rule hold nodes again
-    Resume(glass::Rules),
+    Resume(overrides::Rules),
     /// Look for faults in the installation, and say how to mend each
     Doctor,
     /// Print a shell's completion script for kubectl-readiness
@@ -88,9 +88,9 @@ async fn run(Arguments { command, connection, output }: Arguments) -> anyhow::Re
         Command::Why(arguments) => why::run(&connection.open().await?, &arguments, output).await,
         Command::Preview(arguments) => preview::run(&connection, &arguments, output).await,
         Command::Wait(arguments) => wait::run(&connection.open().await?, &arguments, output).await,
-        Command::Release(arguments) => glass::release(&connection.open().await?, &arguments, output).await,
-        Command::Suspend(rules) => glass::suspend(&connection.open().await?, &rules, true, output).await,
-        Command::Resume(rules) => glass::suspend(&connection.open().await?, &rules, false, output).await,
+        Command::Release(arguments) => overrides::release(&connection.open().await?, &arguments, output).await,
+        Command::Suspend(rules) => overrides::suspend(&connection.open().await?, &rules, true, output).await,
+        Command::Resume(rules) => overrides::suspend(&connection.open().await?, &rules, false, output).await,
         Command::Doctor => doctor::run(&connection.open().await?, output).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

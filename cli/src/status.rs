@@ -8,7 +8,7 @@ use readiness_common::{
     api::{Mode, Node, Rule, Time},
     client::Client,
     explain::Paint,
-    marks::{Mark, Record},
+    marks::{Annotation, Record},
     plan::{Actor, State, Verdict, plan},
     text,
 };
@@ -144,7 +144,7 @@ impl Line {
     }
 
     fn count(&mut self, node: &Node, rule: &Rule, verdict: &Verdict) {
-        let record = Mark::Held.read::<Record>(node, rule.uid()).filter(|record| node.has_taint(&record.taint));
+        let record = Annotation::Held.read::<Record>(node, rule.uid()).filter(|record| node.has_taint(&record.taint));
         self.frozen += usize::from(record.is_some() && matches!(verdict, Verdict::Preview(_) | Verdict::Unreadable));
         self.displaced += usize::from(matches!(verdict, Verdict::Displaced { .. }));
         let held = match verdict {

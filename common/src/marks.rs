@@ -15,7 +15,7 @@ pub const RELEASE_UNTIL: &str = "readiness.k8s.io/release-until";
 
 /// A kind of annotation. Its key ends in the UID of the rule or probe that it belongs to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Mark {
+pub enum Annotation {
     Held,
     Completed,
     Passed,
@@ -23,7 +23,9 @@ pub enum Mark {
     Probe,
 }
 
-impl Mark {
+pub use Annotation as Mark;
+
+impl Annotation {
     pub(crate) const OF_RULES: [Self; 4] = [Self::Held, Self::Completed, Self::Passed, Self::Boot];
 
     fn prefix(self) -> &'static str {

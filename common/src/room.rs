@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use crate::{api::Node, marks::Mark};
+use crate::{api::Node, marks::Annotation};
 
 const LIMIT: usize = 256 << 10;
 
@@ -47,6 +47,6 @@ pub fn fit(node: &Node, changes: &mut BTreeMap<String, Option<String>>) -> BTree
 
 /// Nothing stands in for a marker or a boot note, whereas a taint with no record is still adopted.
 fn rank(key: &str) -> usize {
-    let order = [Mark::Completed, Mark::Boot, Mark::Held];
+    let order = [Annotation::Completed, Annotation::Boot, Annotation::Held];
     order.iter().position(|mark| mark.owner(key).is_some()).unwrap_or(order.len())
 }

@@ -13,6 +13,11 @@ pub fn clean(text: &str, limit: usize) -> String {
     line.chars().take(limit.saturating_sub(3)).chain("...".chars()).collect()
 }
 
+/// The innermost cause of an error, which is the one that says what went wrong.
+pub fn root_cause(error: &dyn std::error::Error) -> String {
+    std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error).to_string()
+}
+
 /// A length of time in its two largest units, as kubectl prints ages.
 pub fn duration(seconds: i64) -> String {
     let seconds = seconds.max(0);

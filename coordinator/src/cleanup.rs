@@ -8,7 +8,7 @@ use readiness_common::{
     api::{FINALIZER, LEASE, Node, Rule, Selector, is_probe_condition},
     client::{Backoff, Client, Error, Partial, Patch, optional, paths},
     lease,
-    marks::{Mark, ProbeRecord},
+    marks::{Annotation, ProbeRecord},
     plan::{Actor, Edit, plan},
     text,
 };
@@ -125,7 +125,7 @@ fn undo(node: &Node, rules: &[Arc<Rule>], coverage: &Selector, release: Option<&
         .iter()
         .filter(|rule| !rule.is_deleted() && release.is_none_or(|release| !release.matches(&rule.meta.labels)));
     for owner in staying.flat_map(|rule| [rule.uid(), rule.name()]) {
-        edit.annotations.remove(&Mark::Completed.key(owner));
+        edit.annotations.remove(&Annotation::Completed.key(owner));
     }
     edit
 }
@@ -142,11 +142,11 @@ async fn clean_node(
         node = client.patch(&paths::named(paths::NODES, node.name()), Patch::Merge, &edit.merge_patch(&node)).await?;
     }
     let records: serde_json::Map<_, _> =
-        Mark::Probe.all(&node).map(|(uid, _)| (Mark::Probe.key(uid), Value::Null)).collect();
+        Annotation::Probe.all(&node).map(|(uid, _)| (Annotation::Probe.key(uid), Value::Null)).collect();
     if records.is_empty() {
         return Ok(());
     }
-    let kinds = Mark::Probe.read_all::<ProbeRecord>(&node).map(|(_, record)| record.condition_type);
+    let kinds = Annotation::Probe.read_all::<ProbeRecord>(&node).map(|(_, record)| record.condition_type);
     let kinds: BTreeSet<_> = kinds.filter(|kind| is_probe_condition(kind) && node.condition(kind).is_some()).collect();
     let conditions: Vec<_> = kinds.iter().map(|kind| json!({"type": kind, "$patch": "delete"})).collect();
     let patch = json!({"metadata": {"resourceVersion": node.meta.resource_version, "annotations": records}, "status": {"conditions": conditions}});

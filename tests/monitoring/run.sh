@@ -81,22 +81,6 @@ test_each_object_gets_its_own_labels() {
   done
 }
 
-passed=0 failed=0
-for name in $(compgen -A function test_); do
-  # Not the condition of an `if`, where bash would ignore `set -e`.
-  set +e
-  (set -e; "$name") >"$dir/log" 2>&1
-  status=$?
-  set -e
-  name=${name#test_}
-  if ((status == 0)); then
-    echo "ok    ${name//_/ }"
-    passed=$((passed + 1))
-  else
-    echo "FAIL  ${name//_/ }"
-    sed 's/^/      /' "$dir/log"
-    failed=$((failed + 1))
-  fi
-done
-echo "monitoring: $passed passed, $failed failed"
-((failed == 0))
+# shellcheck source=tests/run-cases.sh
+source "$here/../run-cases.sh"
+run_cases monitoring "$dir/log"

@@ -18,7 +18,7 @@ use jiff::Timestamp;
 use readiness_common::{
     api::{Node, Probe, ProbeSpec, publisher},
     client::{Backoff, Client, Patch},
-    marks::{Mark, ProbeRecord},
+    marks::{Annotation, ProbeRecord},
     plan::ProbeState,
 };
 use tokio::{
@@ -213,7 +213,7 @@ impl Prober {
 
 /// The probes that have published on `node`, by UID.
 fn recorded(node: &Node) -> impl Iterator<Item = (&str, ProbeRecord)> {
-    Mark::Probe.read_all(node)
+    Annotation::Probe.read_all(node)
 }
 
 /// The UIDs of the probes that this agent cannot read, or knows only in part.

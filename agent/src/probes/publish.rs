@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, time::Duration};
 use jiff::{SignedDuration, Timestamp};
 use readiness_common::{
     api::{Node, Time, is_probe_condition},
-    marks::{self, Mark, ProbeRecord},
+    marks::{self, Annotation, ProbeRecord},
     room,
 };
 use serde_json::{Value, json};
@@ -39,8 +39,9 @@ pub fn publication(
 ) -> Publication {
     let (mut annotations, mut conditions) = (BTreeMap::new(), BTreeMap::new());
     let leaving = |uid: &&str| !frozen.contains(uid) && sources.iter().all(|source| source.uid != *uid);
-    for uid in Mark::Probe.all(node).map(|(uid, _)| uid).filter(leaving) {
-        let kind = Mark::Probe.read::<ProbeRecord>(node, uid).map(|record| record.condition_type).unwrap_or_default();
+    for uid in Annotation::Probe.all(node).map(|(uid, _)| uid).filter(leaving) {
+        let kind =
+            Annotation::Probe.read::<ProbeRecord>(node, uid).map(|record| record.condition_type).unwrap_or_default();
         match sources.iter().find(|source| source.kind == kind) {
             // The record stays until its successor has written one, so the condition is never without an owner.
             Some(successor) if successor.outcome.is_none() => continue,
@@ -49,7 +50,7 @@ pub fn publication(
             }
             _ => {}
         }
-        annotations.insert(Mark::Probe.key(uid), None);
+        annotations.insert(Annotation::Probe.key(uid), None);
     }
 
     let (now, mut due) = (Time::from(now).0, Vec::new());
@@ -59,8 +60,8 @@ pub fn publication(
             condition_type: source.kind.into(),
             boot_id: node.boot_id.clone(),
         };
-        if Mark::Probe.read(node, source.uid).as_ref() != Some(&record) {
-            annotations.insert(Mark::Probe.key(source.uid), Some(marks::encode(&record)));
+        if Annotation::Probe.read(node, source.uid).as_ref() != Some(&record) {
+            annotations.insert(Annotation::Probe.key(source.uid), Some(marks::encode(&record)));
         }
         let found = node.condition(source.kind);
         let beat = found.and_then(|found| found.last_heartbeat_time);
@@ -106,7 +107,7 @@ mod tests {
         for (kind, beat) in kinds {
             set_condition(&mut node, kind, Status::True, 0, beat);
             let record = json!({"probe": "p", "conditionType": kind, "bootID": "boot-1"});
-            node.meta.annotations.insert(Mark::Probe.key(kind), record.to_string());
+            node.meta.annotations.insert(Annotation::Probe.key(kind), record.to_string());
         }
         node.conditions.iter_mut().for_each(|condition| condition.reason = Outcome::passed("").reason);
         node
@@ -152,7 +153,7 @@ mod tests {
         assert_eq!(patch["status"]["conditions"], json!([{"type": "x/A", "$patch": "delete"}]));
         assert_eq!(
             patch["metadata"]["annotations"],
-            json!({Mark::Probe.key("x/A"): null, Mark::Probe.key("Ready"): null})
+            json!({Annotation::Probe.key("x/A"): null, Annotation::Probe.key("Ready"): null})
         );
     }
 }

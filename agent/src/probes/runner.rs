@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use readiness_common::{
     api::{Node, Probe, ProbeSpec, Status},
     daemon::Shared,
-    marks::{Mark, ProbeRecord},
+    marks::{Annotation, ProbeRecord},
     plan::ProbeState,
 };
 use tokio::{
@@ -70,7 +70,7 @@ impl Runner {
         changed: &Arc<Notify>,
     ) -> Self {
         // Carrying on from what was published in this boot keeps a restart or an edit from flapping it.
-        let record = Mark::Probe.read::<ProbeRecord>(node, probe.uid());
+        let record = Annotation::Probe.read::<ProbeRecord>(node, probe.uid());
         let was_true = record.as_ref().is_some_and(|record| record.boot_id == node.boot_id)
             && node.condition(&spec.condition_type).is_some_and(|found| found.status == Status::True);
         let leftovers = Leftovers::of(node, &spec.condition_type, record.as_ref(), was_true, context);

@@ -78,8 +78,7 @@ pub fn dialler(proxy: Option<Intercept>, tls: &tls::Settings) -> anyhow::Result<
     let blame = {
         let address = url.authority().map(ToString::to_string).unwrap_or_default();
         move |error: &dyn std::error::Error| {
-            let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-            BoxError::from(format!("proxy {address}: {cause}"))
+            BoxError::from(format!("proxy {address}: {}", readiness_common::text::root_cause(error)))
         }
     };
     match url.scheme_str() {

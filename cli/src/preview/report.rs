@@ -81,9 +81,7 @@ pub fn preview(rule: &Rule, spec: &RuleSpec, stored: Option<&RuleSpec>, scene: &
         format!("{kind} is absent until probe '{probe}' runs; apply the probe first to see real figures")
     }));
 
-    let immutable = stored.and_then(|stored| changed_field(stored, spec));
-    let immutable =
-        immutable.map(|field| format!("{field} is immutable; create a new rule that names this one in spec.replaces"));
+    let immutable = stored.and_then(|stored| spec.edit_refusal(stored));
     let conflict = refusal(rule, &scene.rules);
     Preview {
         name: rule.name().into(),
@@ -105,23 +103,6 @@ pub fn preview(rule: &Rule, spec: &RuleSpec, stored: Option<&RuleSpec>, scene: &
         evicted_pods: scene.workloads.as_ref().map(|(_, pods)| pods.iter().filter_map(evicted).collect()),
         warnings,
     }
-}
-
-fn changed_field(old: &RuleSpec, new: &RuleSpec) -> Option<&'static str> {
-    let sorted = |spec: &RuleSpec| {
-        let mut conditions = spec.conditions.clone();
-        conditions.sort_by(|first, second| first.kind.cmp(&second.kind));
-        conditions
-    };
-    let fields = [
-        ("nodeSelector", old.node_selector != new.node_selector),
-        ("conditions", sorted(old) != sorted(new)),
-        ("conditionPolicy", old.policy() != new.policy()),
-        ("enforcementMode", old.enforcement_mode != new.enforcement_mode),
-        ("replaces", old.replaces != new.replaces),
-        ("taint", old.taint.to_string() != new.taint.to_string()),
-    ];
-    fields.into_iter().find(|(_, differs)| *differs).map(|(field, _)| field)
 }
 
 impl Preview {

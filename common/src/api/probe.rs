@@ -168,8 +168,7 @@ pub struct TcpCheck {
 #[schemars(extend("x-kubernetes-validations" = [
     {"rule": "has(self.name) != has(self.selector)", "message": NAME_OR_SELECTOR},
     {
-        "rule": "!has(self.selector) || has(self.selector.matchLabels) && size(self.selector.matchLabels) > 0 || \
-            has(self.selector.matchExpressions) && size(self.selector.matchExpressions) > 0",
+        "rule": format!("!has(self.selector) || {}", super::selector::is_filled_in_cel("self.selector")),
         "message": "selector must not be empty",
     },
 ]))]
@@ -353,6 +352,17 @@ impl ProbeSpec {
 }
 
 impl Probe {
+    /// Whether it selects `node`, and no older one of `probes` publishes its condition there.
+    pub fn publishes_on(&self, node: &Node, probes: &[std::sync::Arc<Self>]) -> bool {
+        let winner = |spec: &ProbeSpec| publisher(probes.iter().map(AsRef::as_ref), node, &spec.condition_type);
+        self.selecting(node).and_then(winner).is_some_and(|winner| winner.uid() == self.uid())
+    }
+
+    /// Whether it selects `node`, but has fields that this build does not know.
+    pub fn is_too_new_on(&self, node: &Node) -> bool {
+        !self.unknown_fields.is_empty() && self.selecting(node).is_some()
+    }
+
     /// The spec, if this probe is to run on `node`.
     pub fn selecting(&self, node: &Node) -> Option<&ProbeSpec> {
         self.spec.as_ref().ok().filter(|spec| !self.is_deleted() && spec.node_selector.matches(&node.meta.labels))

@@ -141,6 +141,10 @@ impl RuleSpec {
         self.condition_policy.unwrap_or_default()
     }
 
+    pub fn has_delay(&self) -> bool {
+        self.hold_after.is_some() || self.release_after.is_some()
+    }
+
     pub fn is_bootstrap(&self) -> bool {
         self.enforcement_mode == Mode::BootstrapOnly
     }

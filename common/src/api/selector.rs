@@ -60,7 +60,13 @@ pub enum Operator {
     DoesNotExist,
 }
 
-const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+pub(super) const LABEL_VALUE: &str = r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$";
+
+/// CEL that is true unless `selector` is empty.
+pub(super) fn is_filled_in_cel(selector: &str) -> String {
+    let filled = |field: &str| format!("has({selector}.{field}) && size({selector}.{field}) > 0");
+    format!("{} || {}", filled("matchLabels"), filled("matchExpressions"))
+}
 const BAD_KEY: &str = "a label key must be a qualified name, such as pool or example.com/pool";
 const BAD_VALUES: &str = "values are required with In and NotIn, and forbidden with Exists and DoesNotExist";
 

@@ -5,6 +5,8 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::selector::LABEL_VALUE;
+
 pub const ALLOWED_PREFIXES: [&str; 3] = [
     "readiness.k8s.io/",
     "startup-taint.cluster-autoscaler.kubernetes.io/",
@@ -31,7 +33,7 @@ pub struct Taint {
     #[schemars(length(max = 317))]
     pub key: String,
     #[serde(default, skip_serializing_if = "String::is_empty")]
-    #[schemars(length(max = 63), pattern(r"^([A-Za-z0-9]([-A-Za-z0-9_.]*[A-Za-z0-9])?)?$"))]
+    #[schemars(length(max = 63), pattern(LABEL_VALUE))]
     pub value: String,
     pub effect: Effect,
     /// Ignored in a rule.

@@ -9,6 +9,7 @@ use serde_json::{Value, json};
 use super::{
     ALLOWED_PREFIXES, Policy, RuleSpec, Spec, Taint, TimeoutAction,
     names::{is_label_value, is_name_part},
+    selector::is_filled_in_cel,
 };
 
 const EMPTY_SELECTOR: &str =
@@ -35,17 +36,20 @@ fn immutable(field: &str, value_of: &str) -> Value {
     json!({
         "rule": format!("({}) == ({})", value_of.replace('@', "self"), value_of.replace('@', "oldSelf")),
         "fieldPath": format!(".{field}"),
-        "message": format!("{field} is immutable; create a new rule that names this one in spec.replaces"),
+        "message": immutable_message(field),
     })
+}
+
+fn immutable_message(field: &str) -> String {
+    format!("{field} is immutable; create a new rule that names this one in spec.replaces")
 }
 
 pub(super) fn rule_cel() -> Value {
     let bootstrap = "self.enforcementMode == 'bootstrap-only'";
     let any_of = "has(self.conditionPolicy) && self.conditionPolicy == 'anyOf'";
-    let filled = |field: &str| format!("has(self.nodeSelector.{field}) && size(self.nodeSelector.{field}) > 0");
     let default_passes = "self.conditions.exists(c, has(c.defaultStatus) && c.defaultStatus == c.requiredStatus)";
     json!([
-        at_creation(".nodeSelector", &format!("{} || {}", filled("matchLabels"), filled("matchExpressions")), EMPTY_SELECTOR),
+        at_creation(".nodeSelector", &is_filled_in_cel("self.nodeSelector"), EMPTY_SELECTOR),
         at_creation(".conditions", &format!("!({bootstrap} && self.conditions.exists(c, has(c.defaultStatus)))"), BOOTSTRAP_DEFAULT),
         at_creation(".conditionPolicy", &format!("!({bootstrap} && {any_of})"), BOOTSTRAP_ANY_OF),
         at_creation(".conditions", &format!("!({any_of} && {default_passes})"), ANY_OF_DEFAULT),
@@ -99,6 +103,24 @@ impl Spec for RuleSpec {
 }
 
 impl RuleSpec {
+    /// Why the CRD would refuse this spec as an edit of `stored`.
+    pub fn edit_refusal(&self, stored: &Self) -> Option<String> {
+        let sorted = |spec: &Self| {
+            let mut conditions = spec.conditions.clone();
+            conditions.sort_by(|first, second| first.kind.cmp(&second.kind));
+            conditions
+        };
+        let fields = [
+            ("nodeSelector", stored.node_selector != self.node_selector),
+            ("conditions", sorted(stored) != sorted(self)),
+            ("conditionPolicy", stored.policy() != self.policy()),
+            ("enforcementMode", stored.enforcement_mode != self.enforcement_mode),
+            ("replaces", stored.replaces != self.replaces),
+            ("taint", stored.taint.to_string() != self.taint.to_string()),
+        ];
+        fields.into_iter().find(|(_, differs)| *differs).map(|(field, _)| immutable_message(field))
+    }
+
     /// What the CRD would refuse in a spec that can be enforced all the same.
     pub fn refusals(&self) -> Vec<String> {
         let (selector, conditions) = (&self.node_selector, &self.conditions);

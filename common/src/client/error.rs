@@ -58,8 +58,7 @@ impl Error {
     }
 
     pub(super) fn unreachable(error: &dyn std::error::Error) -> Self {
-        let cause = std::iter::successors(Some(error), |error| error.source()).last().unwrap_or(error);
-        Self::Unreachable(text::clean(&cause.to_string(), 500))
+        Self::Unreachable(text::clean(&text::root_cause(error), 500))
     }
 
     pub(super) fn silent(waited: Duration) -> Self {

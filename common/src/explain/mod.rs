@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use crate::{
     api::{Mode, Node, Policy, Probe, Rule, RuleSpec, Status, Time, Wanted, publisher},
-    marks::{Mark, Record},
+    marks::{Annotation, Record},
     plan::{Actor, Decision, Finding, Insight, Plan, Presence, PutOff, State, Verdict, plan_with},
     text,
 };
@@ -118,7 +118,7 @@ struct Context<'a> {
 impl Context<'_> {
     fn report(&self, rule: &Rule, verdict: &Verdict) -> RuleReport {
         let spec = rule.spec.as_ref().ok();
-        let stored: Option<Record> = Mark::Held.read(self.node, rule.uid());
+        let stored: Option<Record> = Annotation::Held.read(self.node, rule.uid());
         let recorded = stored.as_ref().is_some_and(|record| self.node.has_taint(&record.taint));
         let frozen = recorded
             && verdict.enforced().is_none()

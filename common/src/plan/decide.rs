@@ -16,7 +16,7 @@ use super::{
 };
 use crate::{
     api::{Node, Rule, RuleSpec, Span, Time, TimeoutAction},
-    marks::{self, Boot, Mark, Passed, Record},
+    marks::{self, Annotation, Boot, Passed, Record},
 };
 
 /// How long a node that is younger than a rule, and was never held by it, still counts as joining.
@@ -45,6 +45,20 @@ pub enum State {
     },
 }
 
+impl State {
+    fn record(&self) -> Option<&Record> {
+        match self {
+            Self::Held { record, .. } => Some(record),
+            _ => None,
+        }
+    }
+
+    /// The node is in service on its own merits.
+    pub(super) fn is_cleared(&self) -> bool {
+        matches!(self, Self::Passing | Self::Completed)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq)]
 pub struct Decision {
     pub state: State,
@@ -65,10 +79,7 @@ pub struct Decision {
 
 impl Decision {
     pub fn record(&self) -> Option<&Record> {
-        match &self.state {
-            State::Held { record, .. } => Some(record),
-            _ => None,
-        }
+        self.state.record()
     }
 
     pub fn holds(&self) -> bool {
@@ -109,8 +120,19 @@ pub(super) struct Evidence {
     hold: Option<Record>,
 }
 
+/// What the evidence amounts to.
+struct Standing {
+    /// `Suspended` or `Overridden`, if a person has said that the node is not to be held.
+    exemption: Option<State>,
+    /// When the node began to pass, or to fail.
+    since: Timestamp,
+    /// It passes on conditions that are not known to be out of date.
+    surely_passes: bool,
+    was_completed: bool,
+}
+
 pub(super) fn decide(case: &Case<'_>, outer: &mut Horizon) -> (Decision, Notes) {
-    let own: Option<Record> = Mark::Held.read(case.node, case.rule.uid());
+    let own: Option<Record> = Annotation::Held.read(case.node, case.rule.uid());
     // A hold placed at a deadline must not be undone by a process whose clock has yet to reach that deadline.
     let placed = outer.past(own.as_ref().map(|record| record.since));
     let mut time = Horizon { now: placed.map_or(outer.now, |since| since.max(outer.now)), wake: outer.wake };
@@ -121,51 +143,69 @@ pub(super) fn decide(case: &Case<'_>, outer: &mut Horizon) -> (Decision, Notes) 
 
 impl Case<'_> {
     fn decide(&self, own: Option<Record>, time: &mut Horizon) -> (Decision, Notes) {
-        let Self { node, rule, spec, .. } = *self;
-        let (boot, rebooted) = boot(node, rule, spec, self.inherited.boot.clone());
+        let (boot, rebooted) = boot(self.node, self.rule, self.spec, self.inherited.boot.clone());
         let writes_anyway = own.is_none() || rebooted;
         let evidence = self.gather(own, boot.as_ref(), time);
-        let glass = self.glass(time);
-        let (passes, since) = (evidence.dating.passes, self.since(&evidence, glass.as_ref(), time));
-        let surely_passes = passes && self.surely_passes(&evidence.findings, self.must_vouch_at(&evidence, since));
-        let was_completed = self.is_completed(rebooted, glass.as_ref());
+        let standing = self.weigh(&evidence, rebooted, time);
 
-        let (mut state, put_off) = match (&glass, &evidence.hold) {
-            _ if was_completed => (State::Completed, None),
-            _ if passes => (self.when_passing(&evidence, since, surely_passes, glass.as_ref(), time), None),
-            (Some(glass), _) => (glass.clone(), None),
-            (None, Some(record)) => (State::Held { record: record.clone().into(), until: None }, None),
-            (None, None) => self.when_newly_failing(&evidence, since, time),
-        };
+        let (mut state, put_off) = self.choose_state(&evidence, &standing, time);
         let mut timed_out = false;
         if let State::Held { record, .. } = &mut state {
             timed_out = self.settle_record(record, time);
-            if self.is_agent || writes_anyway || !passes && record.passing.is_some() {
-                record.passing = self.passing_note(record, &evidence, since);
+            let ends_a_noted_pass = !evidence.dating.passes && record.passing.is_some();
+            if self.is_agent || writes_anyway || ends_a_noted_pass {
+                record.passing = self.passing_note(record, &evidence, standing.since);
             }
         }
-        if spec.is_bootstrap() && (state == State::Passing && surely_passes || timed_out) {
+        let has_earned_completion = state == State::Passing && standing.surely_passes;
+        if self.spec.is_bootstrap() && (has_earned_completion || timed_out) {
             state = State::Completed;
         }
 
         let notes = Notes {
-            marker: (state == State::Completed).then(|| self.marker(timed_out, was_completed)),
-            passed: self.passed_note(&state, &evidence, since),
-            boot: boot
-                .map(|boot| if matches!(state, State::Passing | State::Completed) { boot.outlived() } else { boot }),
-            streak: self.has_delay().then_some(Streak { passes, since }),
+            marker: (state == State::Completed).then(|| self.marker(timed_out, standing.was_completed)),
+            passed: self.passed_note(&state, &evidence, standing.since),
+            boot: if state.is_cleared() { boot.map(Boot::outlived) } else { boot },
+            streak: self.spec.has_delay().then_some(Streak { passes: evidence.dating.passes, since: standing.since }),
         };
-        let lets_go = match state {
-            State::Held { .. } | State::Waiting { .. } | State::Limited => false,
-            // Someone put the taint back on a completed node. It goes once the conditions pass.
-            State::Completed => surely_passes || evidence.recorded.is_some() || timed_out || glass.is_some(),
-            State::Passing => surely_passes,
-            State::Suspended | State::Overridden { .. } => true,
+        let decision = Decision {
+            lets_go: timed_out || lets_go(&state, &evidence, &standing),
+            takes_place: evidence.hold.as_ref().into_iter().chain(state.record()).any(|record| record.in_service),
+            tainted: self.node.has_taint(&self.spec.taint.id()),
+            passes: evidence.dating.passes,
+            findings: evidence.findings,
+            state,
+            rebooted,
+            put_off,
         };
-        let takes_place = evidence.hold.as_ref().is_some_and(|record| record.in_service)
-            || matches!(&state, State::Held { record, .. } if record.in_service);
-        let (findings, tainted) = (evidence.findings, node.has_taint(&spec.taint.id()));
-        (Decision { state, findings, passes, tainted, lets_go, rebooted, takes_place, put_off }, notes)
+        (decision, notes)
+    }
+
+    fn weigh(&self, evidence: &Evidence, rebooted: bool, time: &mut Horizon) -> Standing {
+        let exemption = self.exemption(time);
+        let since = self.since(evidence, exemption.as_ref(), time);
+        let must_vouch_at = self.must_vouch_at(evidence, since);
+        Standing {
+            surely_passes: evidence.dating.passes && self.surely_passes(&evidence.findings, must_vouch_at),
+            was_completed: self.is_completed(rebooted, exemption.as_ref()),
+            exemption,
+            since,
+        }
+    }
+
+    /// The state before a timeout or a completion is applied.
+    fn choose_state(&self, evidence: &Evidence, standing: &Standing, time: &mut Horizon) -> (State, Option<PutOff>) {
+        if standing.was_completed {
+            return (State::Completed, None);
+        }
+        if evidence.dating.passes {
+            return (self.when_passing(evidence, standing, time), None);
+        }
+        match (&standing.exemption, &evidence.hold) {
+            (Some(exemption), _) => (exemption.clone(), None),
+            (None, Some(record)) => (State::Held { record: record.clone().into(), until: None }, None),
+            (None, None) => self.when_newly_failing(evidence, standing.since, time),
+        }
     }
 
     fn gather(&self, own: Option<Record>, boot: Option<&Boot>, time: &mut Horizon) -> Evidence {
@@ -186,7 +226,7 @@ impl Case<'_> {
         }
         let dating = Dating {
             passes: conditions::passes(spec.policy(), &findings),
-            claimed: self.has_delay().then(|| conditions::claimed_since(spec.policy(), &findings, time)).flatten(),
+            claimed: self.spec.has_delay().then(|| conditions::claimed_since(spec.policy(), &findings, time)).flatten(),
             before: self.insight.memory.streaks.get(rule.uid()).copied(),
             now: time.now,
         };
@@ -194,9 +234,9 @@ impl Case<'_> {
     }
 
     /// When the node began to pass, or to fail.
-    fn since(&self, evidence: &Evidence, glass: Option<&State>, time: &Horizon) -> Timestamp {
+    fn since(&self, evidence: &Evidence, exemption: Option<&State>, time: &Horizon) -> Timestamp {
         if evidence.dating.passes {
-            return evidence.dating.passing_since(evidence.recorded.as_ref().filter(|_| glass.is_none()));
+            return evidence.dating.passing_since(evidence.recorded.as_ref().filter(|_| exemption.is_none()));
         }
         let noted = evidence.passed.as_ref().and_then(|passed| passed.failing_since);
         evidence.dating.failing_since(noted, self.first_seen(time))
@@ -209,20 +249,15 @@ impl Case<'_> {
         (!self.is_agent && evidence.hold.is_some()).then(|| after(since, delay))
     }
 
-    fn when_passing(
-        &self,
-        evidence: &Evidence,
-        since: Timestamp,
-        surely: bool,
-        glass: Option<&State>,
-        time: &mut Horizon,
-    ) -> State {
-        let delay = self.spec.release_after.filter(|_| evidence.hold.is_some() || glass.is_some());
-        let until = self.delay_ends(since, delay, time);
-        match (glass, &evidence.hold) {
-            _ if surely && until.is_none() => State::Passing,
-            // Breaking the glass skips the wait, and must not complete a bootstrap.
-            (Some(glass), _) => glass.clone(),
+    fn when_passing(&self, evidence: &Evidence, standing: &Standing, time: &mut Horizon) -> State {
+        let delay = self.spec.release_after.filter(|_| evidence.hold.is_some() || standing.exemption.is_some());
+        let until = self.delay_ends(standing.since, delay, time);
+        if standing.surely_passes && until.is_none() {
+            return State::Passing;
+        }
+        match (&standing.exemption, &evidence.hold) {
+            // An exemption skips the wait, and must not complete a bootstrap.
+            (Some(exemption), _) => exemption.clone(),
             (None, Some(record)) => State::Held { record: record.clone().into(), until },
             (None, None) => State::Passing,
         }
@@ -256,10 +291,6 @@ impl Case<'_> {
         self.spec.is_bootstrap() && expired.is_some_and(|timeout| timeout.action == TimeoutAction::Release)
     }
 
-    fn has_delay(&self) -> bool {
-        self.spec.hold_after.is_some() || self.spec.release_after.is_some()
-    }
-
     /// Whether the rule treats nodes in service more gently than new ones.
     pub(super) fn is_protected(&self) -> bool {
         self.spec.hold_after.is_some() || self.spec.max_held.is_some()
@@ -278,7 +309,7 @@ impl Case<'_> {
         self.node.meta.creation_timestamp.is_some_and(|born| time.reached(after(born, NEW_FOR)))
     }
 
-    fn glass(&self, time: &mut Horizon) -> Option<State> {
+    fn exemption(&self, time: &mut Horizon) -> Option<State> {
         if self.rule.is_suspended() {
             return Some(State::Suspended);
         }
@@ -291,21 +322,31 @@ impl Case<'_> {
         both_existed.filter(|_| self.spec.dry_run).unwrap_or(Time::from(time.now).0)
     }
 
-    fn is_completed(&self, rebooted: bool, glass: Option<&State>) -> bool {
-        let has = |mark: Mark, owner| mark.get(self.node, owner).is_some();
+    fn is_completed(&self, rebooted: bool, exemption: Option<&State>) -> bool {
+        let has = |mark: Annotation, owner| mark.get(self.node, owner).is_some();
         let (uid, inherited) = (self.rule.uid(), &self.inherited);
-        let own = has(Mark::Completed, uid) || has(Mark::Completed, self.rule.name());
-        let holds = has(Mark::Held, uid) && glass.is_none();
+        let own = has(Annotation::Completed, uid) || has(Annotation::Completed, self.rule.name());
+        let holds = has(Annotation::Held, uid) && exemption.is_none();
         // Once the rule has a boot note, a reboot may have voided an earlier copy of a relative's completion.
-        let at_takeover = inherited.completed && !holds && !(self.spec.rearm_on_reboot && has(Mark::Boot, uid));
+        let at_takeover = inherited.completed && !holds && !(self.spec.rearm_on_reboot && has(Annotation::Boot, uid));
         let since_boot = inherited.completed_in_this_boot && !holds;
         self.spec.is_bootstrap() && ((own || at_takeover) && !rebooted || since_boot)
     }
 
     fn passed(&self) -> Option<Passed> {
-        let present = Mark::Passed.get(self.node, self.rule.uid()).is_some();
+        let present = Annotation::Passed.get(self.node, self.rule.uid()).is_some();
         let inherited = self.inherited.passed && self.is_protected();
-        (present || inherited).then(|| Mark::Passed.read(self.node, self.rule.uid()).unwrap_or_default())
+        (present || inherited).then(|| Annotation::Passed.read(self.node, self.rule.uid()).unwrap_or_default())
+    }
+}
+
+fn lets_go(state: &State, evidence: &Evidence, standing: &Standing) -> bool {
+    match state {
+        State::Held { .. } | State::Waiting { .. } | State::Limited => false,
+        // Someone put the taint back on a completed node. It goes once the conditions pass.
+        State::Completed => standing.surely_passes || evidence.recorded.is_some() || standing.exemption.is_some(),
+        State::Passing => standing.surely_passes,
+        State::Suspended | State::Overridden { .. } => true,
     }
 }
 
@@ -317,7 +358,7 @@ impl Record {
             taint: spec.taint.id(),
             since: Time::from(now).0,
             adopted: true,
-            in_service: predates(node, rule) || Mark::Passed.get(node, rule.uid()).is_some(),
+            in_service: predates(node, rule) || Annotation::Passed.get(node, rule.uid()).is_some(),
             replaces: spec.replaces.clone(),
             timed_out: false,
             passing: None,

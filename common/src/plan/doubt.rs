@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Policy, Span, Wanted},
-    marks::{Mark, ProbeRecord},
+    marks::{Annotation, ProbeRecord},
 };
 
 /// How long after an outage a writer may take to report a change. Agents retry within 25 s, and kubelet within 10.
@@ -51,7 +51,7 @@ impl Case<'_> {
             return !matches!(state, ProbeState::Current | ProbeState::Confirmed);
         }
         let is_quiet = node.condition(&wanted.kind).and_then(|found| found.last_heartbeat_time) < must_vouch_at;
-        let records = Mark::Probe.read_all::<ProbeRecord>(node).map(|(_, record)| record);
+        let records = Annotation::Probe.read_all::<ProbeRecord>(node).map(|(_, record)| record);
         records
             .filter(|record| record.condition_type == wanted.kind)
             .any(|record| is_quiet || record.predates_boot_of(node))

@@ -7,11 +7,11 @@ use jiff::Timestamp;
 use super::{Action, Decision, Plan, Step, notes::Notes, unwritten};
 use crate::{
     api::{Effect, Node, Rule, RuleSpec, Taint, TaintId, Time},
-    marks::{self, Mark, Marker, Record},
+    marks::{self, Annotation, Marker, Record},
     room, text,
 };
 
-pub(super) const GLASS: &str = "the rule is suspended or the node released by hand";
+pub(super) const EXEMPT: &str = "the rule is suspended or the node released by hand";
 
 /// One rule's wish for a taint.
 struct Vote {
@@ -51,8 +51,8 @@ impl<'a> Draft<'a> {
 
     /// The taint that `rule` has recorded. The record's own word is taken only if the rule cannot be read.
     pub fn recorded_taint(&self, rule: &Rule) -> Option<TaintId> {
-        Mark::Held.get(self.node, rule.uid())?;
-        let by_record = || Some(Mark::Held.read::<Record>(self.node, rule.uid())?.taint);
+        Annotation::Held.get(self.node, rule.uid())?;
+        let by_record = || Some(Annotation::Held.read::<Record>(self.node, rule.uid())?.taint);
         rule.spec.as_ref().ok().map(|spec| spec.taint.id()).or_else(by_record)
     }
 
@@ -60,7 +60,7 @@ impl<'a> Draft<'a> {
     pub fn step_back(&mut self, rule: &Rule, unrecorded: bool, why: &str) {
         let own = rule.spec.as_ref().ok().filter(|_| unrecorded).map(|spec| spec.taint.id());
         if let Some(taint) = self.recorded_taint(rule).or(own) {
-            let record = Mark::Held.read(self.node, rule.uid()).or_else(|| self.unrecorded_hold(rule));
+            let record = Annotation::Held.read(self.node, rule.uid()).or_else(|| self.unrecorded_hold(rule));
             self.dropped.extend(record.map(|record| Record {
                 rule: rule.name().into(),
                 taint: taint.clone(),
@@ -68,13 +68,14 @@ impl<'a> Draft<'a> {
             }));
             self.let_go(taint, rule.uid(), rule.name(), || why.into());
         }
-        self.annotate(rule.uid(), Mark::Held, None);
+        self.annotate(rule.uid(), Annotation::Held, None);
     }
 
     /// Upstream keeps no records, yet its taints are holds, which a relative is to take over.
     fn unrecorded_hold(&self, rule: &Rule) -> Option<Record> {
         let spec = rule.spec.as_ref().ok().filter(|spec| self.node.has_taint(&spec.taint.id()))?;
-        let is_anothers = Mark::Held.read_all::<Record>(self.node).any(|(_, record)| spec.taint.is(&record.taint));
+        let is_anothers =
+            Annotation::Held.read_all::<Record>(self.node).any(|(_, record)| spec.taint.is(&record.taint));
         (!is_anothers).then(|| Record::adopting(self.node, rule, spec, self.now))
     }
 
@@ -82,9 +83,9 @@ impl<'a> Draft<'a> {
         let enforced = rule.spec.as_ref().ok().filter(|spec| !spec.dry_run);
         let selected = enforced.is_some_and(|spec| spec.node_selector.matches(&self.node.meta.labels));
         self.step_back(rule, selected, "the rule was deleted");
-        Mark::OF_RULES.into_iter().for_each(|mark| self.annotate(rule.uid(), mark, None));
+        Annotation::OF_RULES.into_iter().for_each(|mark| self.annotate(rule.uid(), mark, None));
         if enforced.is_some() {
-            self.set(rule.uid(), Mark::Completed.key(rule.name()), None);
+            self.set(rule.uid(), Annotation::Completed.key(rule.name()), None);
         }
     }
 
@@ -96,16 +97,16 @@ impl<'a> Draft<'a> {
             });
             self.dropped.push(record);
         }
-        Mark::OF_RULES.into_iter().for_each(|mark| self.annotate(uid, mark, None));
+        Annotation::OF_RULES.into_iter().for_each(|mark| self.annotate(uid, mark, None));
     }
 
     /// A displaced rule keeps up with reboots, so that after a rollback it neither trusts an old completion nor
     /// holds a node for a reboot that is long over.
     pub fn follow_reboot(&mut self, rule: &Rule, spec: &RuleSpec) {
-        let Some(stored) = Mark::Boot.read(self.node, rule.uid()) else { return };
+        let Some(stored) = Annotation::Boot.read(self.node, rule.uid()) else { return };
         let (note, rebooted) = super::reboot::boot(self.node, rule, spec, None);
         if let Some(note) = note.filter(|note| *note != stored) {
-            self.annotate(rule.uid(), Mark::Boot, Some(marks::encode(&note)));
+            self.annotate(rule.uid(), Annotation::Boot, Some(marks::encode(&note)));
         }
         if rebooted {
             self.void_completion(rule);
@@ -113,33 +114,33 @@ impl<'a> Draft<'a> {
     }
 
     fn void_completion(&mut self, rule: &Rule) {
-        self.annotate(rule.uid(), Mark::Completed, None);
-        self.set(rule.uid(), Mark::Completed.key(rule.name()), None);
+        self.annotate(rule.uid(), Annotation::Completed, None);
+        self.set(rule.uid(), Annotation::Completed.key(rule.name()), None);
     }
 
     /// A marker of ours from before markers had `replaces` could not pass completion back once its rule is gone.
     pub fn refine_marker(&mut self, rule: &Rule, spec: &RuleSpec) {
-        let is_changing = self.plan.edit.annotations.contains_key(&Mark::Completed.key(rule.uid()));
-        if let Some(stored) = Mark::Completed.read::<Marker>(self.node, rule.uid())
+        let is_changing = self.plan.edit.annotations.contains_key(&Annotation::Completed.key(rule.uid()));
+        if let Some(stored) = Annotation::Completed.read::<Marker>(self.node, rule.uid())
             && !is_changing
             && stored.rule == rule.name()
             && stored.replaces != spec.replaces
         {
             let marker = Marker { replaces: spec.replaces.clone(), ..stored };
-            self.annotate(rule.uid(), Mark::Completed, Some(marks::encode(&marker)));
+            self.annotate(rule.uid(), Annotation::Completed, Some(marks::encode(&marker)));
         }
     }
 
     pub fn swap_legacy_marker(&mut self, rule: &Rule) {
         if let Some(spec) = rule.enforcing().filter(|spec| spec.is_bootstrap())
-            && Mark::Completed.get(self.node, rule.name()).is_some()
-            && !self.plan.edit.annotations.contains_key(&Mark::Completed.key(rule.name()))
+            && Annotation::Completed.get(self.node, rule.name()).is_some()
+            && !self.plan.edit.annotations.contains_key(&Annotation::Completed.key(rule.name()))
             && !room::is_tight(self.node)
         {
-            self.set(rule.uid(), Mark::Completed.key(rule.name()), None);
-            if Mark::Completed.get(self.node, rule.uid()).is_none() {
+            self.set(rule.uid(), Annotation::Completed.key(rule.name()), None);
+            if Annotation::Completed.get(self.node, rule.uid()).is_none() {
                 let marker = Marker { rule: rule.name().into(), replaces: spec.replaces.clone(), ..Marker::default() };
-                self.annotate(rule.uid(), Mark::Completed, Some(marks::encode(&marker)));
+                self.annotate(rule.uid(), Annotation::Completed, Some(marks::encode(&marker)));
             }
         }
     }
@@ -155,10 +156,10 @@ impl<'a> Draft<'a> {
             let vote = Vote { uid: uid.into(), rule: rule.name().into(), why: decision.reason(spec) };
             self.holds.entry(taint.clone()).or_default().push((vote, &spec.taint));
             if stored.as_ref() != Some(record) {
-                self.annotate(uid, Mark::Held, Some(marks::encode(record)));
+                self.annotate(uid, Annotation::Held, Some(marks::encode(record)));
             }
         } else {
-            self.annotate(uid, Mark::Held, None);
+            self.annotate(uid, Annotation::Held, None);
         }
         if decision.lets_go {
             self.let_go(taint.clone(), uid, rule.name(), || decision.reason(spec));
@@ -181,15 +182,15 @@ impl<'a> Draft<'a> {
             self.void_completion(rule);
         }
         // An existing marker is not replaced: upstream gives it other values.
-        let marked = Mark::Completed.get(self.node, uid).is_some();
+        let marked = Annotation::Completed.get(self.node, uid).is_some();
         if spec.is_bootstrap() && (decision.rebooted || !marked || notes.marker.is_none()) {
-            self.annotate(uid, Mark::Completed, notes.marker.as_ref().map(marks::encode));
+            self.annotate(uid, Annotation::Completed, notes.marker.as_ref().map(marks::encode));
         }
-        if Mark::Passed.read(self.node, uid) != notes.passed {
-            self.annotate(uid, Mark::Passed, notes.passed.as_ref().map(marks::encode));
+        if Annotation::Passed.read(self.node, uid) != notes.passed {
+            self.annotate(uid, Annotation::Passed, notes.passed.as_ref().map(marks::encode));
         }
-        if notes.boot.is_none() || Mark::Boot.read(self.node, uid) != notes.boot {
-            self.annotate(uid, Mark::Boot, notes.boot.as_ref().map(marks::encode));
+        if notes.boot.is_none() || Annotation::Boot.read(self.node, uid) != notes.boot {
+            self.annotate(uid, Annotation::Boot, notes.boot.as_ref().map(marks::encode));
         }
     }
 
@@ -218,7 +219,8 @@ impl<'a> Draft<'a> {
             self.releases.iter().filter(|(id, _)| !self.holds.contains_key(id) && !self.plan.kept.contains(id))
         {
             // Name the rule that held the node, if one of them did.
-            let first = votes.iter().min_by_key(|vote| (Mark::Held.get(self.node, &vote.uid).is_none(), &vote.rule));
+            let first =
+                votes.iter().min_by_key(|vote| (Annotation::Held.get(self.node, &vote.uid).is_none(), &vote.rule));
             self.plan.edit.remove.insert(id.clone());
             self.plan.steps.extend(first.map(|vote| step(Action::Removed, id, vote)));
             self.plan.work.extend(votes.iter().map(|vote| vote.uid.clone()));
@@ -227,7 +229,8 @@ impl<'a> Draft<'a> {
 
     fn settle_annotations(&mut self, stored: &Node) {
         unwritten::set_aside(stored, self.node, &mut self.plan);
-        let owner = |key: &String| self.owners.get(key).map(String::as_str).or(Mark::Held.owner(key)).map(String::from);
+        let owner =
+            |key: &String| self.owners.get(key).map(String::as_str).or(Annotation::Held.owner(key)).map(String::from);
         self.plan.work.extend(self.plan.edit.annotations.keys().filter_map(owner));
         if self.plan.edit.is_empty() {
             self.plan.steps.clear();
@@ -242,18 +245,18 @@ impl<'a> Draft<'a> {
     }
 
     fn read_record(&mut self, uid: &str) -> Option<Record> {
-        let parsed = serde_json::from_str(Mark::Held.get(self.node, uid)?);
+        let parsed = serde_json::from_str(Annotation::Held.get(self.node, uid)?);
         let notice = |error: serde_json::Error| {
             format!(
                 "Discarding {}, which is not a hold record: {}",
-                Mark::Held.key(uid),
+                Annotation::Held.key(uid),
                 text::clean(&error.to_string(), 120)
             )
         };
         parsed.map_err(|error| self.plan.notices.push(notice(error))).ok()
     }
 
-    fn annotate(&mut self, uid: &str, mark: Mark, value: Option<String>) {
+    fn annotate(&mut self, uid: &str, mark: Annotation, value: Option<String>) {
         if value.is_some() || !self.plan.edit.annotations.is_empty() || mark.get(self.node, uid).is_some() {
             self.set(uid, mark.key(uid), value);
         }

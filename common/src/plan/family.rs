@@ -5,10 +5,10 @@ use std::{
     sync::Arc,
 };
 
-use super::roles::Role;
+use super::{lineage, roles::Role};
 use crate::{
     api::{Node, Rule, RuleSpec},
-    marks::{Boot, Mark, Marker, Record},
+    marks::{Annotation, Boot, Marker, Record},
 };
 
 #[derive(Default)]
@@ -87,23 +87,24 @@ impl<'a> Family<'a> {
         let gives_way = |relative: &&Member<'_>| spec.dry_run || !matches!(relative.role, Some(Role::Deciding(_)));
         let mut relatives: Vec<_> = self.relatives(rule.uid()).filter(gives_way).collect();
         relatives.sort_by_key(|relative| relative.uid);
-        let has = |mark: Mark, owner: &str| mark.get(node, owner).is_some();
-        let boot = |relative: &Member<'_>| Mark::Boot.read::<Boot>(node, relative.uid);
+        let has = |mark: Annotation, owner: &str| mark.get(node, owner).is_some();
+        let boot = |relative: &Member<'_>| Annotation::Boot.read::<Boot>(node, relative.uid);
         let is_marked = |relative: &&&Member<'_>| {
-            has(Mark::Completed, relative.uid) || relative.role.is_some() && has(Mark::Completed, &relative.name)
+            has(Annotation::Completed, relative.uid)
+                || relative.role.is_some() && has(Annotation::Completed, &relative.name)
         };
         let marked: Vec<_> = relatives.iter().filter(is_marked).collect();
         let is_of_this_boot = |relative: &Member<'_>| {
-            let earned_in = Mark::Completed.read::<Marker>(node, relative.uid).unwrap_or_default().boot_id;
+            let earned_in = Annotation::Completed.read::<Marker>(node, relative.uid).unwrap_or_default().boot_id;
             !earned_in.is_empty() && earned_in == node.boot_id || boot(relative).is_some_and(|boot| boot.is_of(node))
         };
         // One relative may hold the node for a reboot that another, which completed it, ignores.
-        let rearmed = spec.rearm_on_reboot && relatives.iter().any(|relative| has(Mark::Held, relative.uid));
+        let rearmed = spec.rearm_on_reboot && relatives.iter().any(|relative| has(Annotation::Held, relative.uid));
         Inheritance {
             record: record.cloned(),
             completed: !rearmed && !marked.is_empty(),
             completed_in_this_boot: !rearmed && marked.iter().any(|relative| is_of_this_boot(relative)),
-            passed: !marked.is_empty() || relatives.iter().any(|relative| has(Mark::Passed, relative.uid)),
+            passed: !marked.is_empty() || relatives.iter().any(|relative| has(Annotation::Passed, relative.uid)),
             // Of several relatives, one that has seen this boot knows best.
             boot: relatives.iter().filter_map(|relative| boot(relative)).max_by_key(|boot| boot.is_of(node)),
         }
@@ -116,18 +117,13 @@ impl<'a> Family<'a> {
 
     /// These names, those that the rules of these names replace, and so on.
     fn ancestors(&self, names: &[String]) -> BTreeSet<String> {
-        let (mut found, mut queue) = (BTreeSet::new(), Vec::from_iter(names));
-        while let Some(name) = queue.pop() {
-            if found.insert(name.clone()) {
-                queue.extend(self.parents.get(name.as_str()).copied().unwrap_or_default());
-            }
-        }
-        found
+        let replaced_by = |name| self.parents.get(name).copied().unwrap_or_default();
+        lineage::ancestors(names.iter().map(String::as_str), replaced_by).into_iter().map(String::from).collect()
     }
 }
 
 /// A rule's name and what it replaces, as its notes give them. They all spell these as a marker does.
 fn signature(node: &Node, uid: &str) -> Marker {
-    let notes = Mark::OF_RULES.iter().filter_map(|mark| mark.read::<Marker>(node, uid));
+    let notes = Annotation::OF_RULES.iter().filter_map(|mark| mark.read::<Marker>(node, uid));
     notes.max_by_key(|note| (note.replaces.len(), note.rule.len())).unwrap_or_default()
 }

@@ -4,19 +4,27 @@ use std::{collections::BTreeSet, sync::Arc};
 
 use crate::api::{Rule, RuleSpec};
 
-/// Whether following `replaces` through enforcing rules leads from the rule called `from` to the one called `to`.
-pub fn leads_to(rules: &[Arc<Rule>], from: &str, to: &str) -> bool {
-    let (mut seen, mut queue) = (BTreeSet::new(), vec![from]);
+/// These names, those that `replaced_by` gives for each of them, and so on.
+pub(super) fn ancestors<'a, I: IntoIterator<Item = &'a String>>(
+    names: impl IntoIterator<Item = &'a str>,
+    replaced_by: impl Fn(&'a str) -> I,
+) -> BTreeSet<&'a str> {
+    let (mut found, mut queue) = (BTreeSet::new(), Vec::from_iter(names));
     while let Some(name) = queue.pop() {
-        if name == to {
-            return true;
-        }
-        if seen.insert(name) {
-            let named = rules.iter().filter(|rule| rule.name() == name).filter_map(|rule| rule.enforcing());
-            queue.extend(named.flat_map(|spec| &spec.replaces).map(String::as_str));
+        if found.insert(name) {
+            queue.extend(replaced_by(name).into_iter().map(String::as_str));
         }
     }
-    false
+    found
+}
+
+/// Whether following `replaces` through enforcing rules leads from the rule called `from` to the one called `to`.
+pub fn leads_to(rules: &[Arc<Rule>], from: &str, to: &str) -> bool {
+    let replaced_by = |name| {
+        let named = rules.iter().filter(move |rule| rule.name() == name);
+        named.filter_map(|rule| rule.enforcing()).flat_map(|spec| &spec.replaces)
+    };
+    ancestors([from], replaced_by).contains(to)
 }
 
 /// Whether `newer` decides instead of `older` on the nodes that both select. A cycle displaces nothing.

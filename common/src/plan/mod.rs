@@ -41,7 +41,7 @@ pub use lineage::{displaces, leads_to};
 use self::{draft::Draft, family::Family, horizon::Horizon, scene::Scene};
 use crate::{
     api::{Node, Rule, Taint, TaintId, names::is_uid},
-    marks::{self, Mark},
+    marks::{self, Annotation},
 };
 
 /// Who is planning.
@@ -182,7 +182,7 @@ pub fn plan_with(stored: &Node, rules: &[Arc<Rule>], now: Timestamp, actor: Acto
 
 /// The UIDs on `node` that none of `rules` has.
 fn gone_rules<'a>(node: &'a Node, rules: &[Arc<Rule>]) -> BTreeSet<&'a str> {
-    let owners = Mark::OF_RULES.iter().flat_map(|mark| mark.all(node)).map(|(owner, _)| owner);
+    let owners = Annotation::OF_RULES.iter().flat_map(|mark| mark.all(node)).map(|(owner, _)| owner);
     let known = |owner: &str| rules.iter().any(|rule| rule.uid() == owner || rule.name() == owner);
     owners.filter(|owner| is_uid(owner) && !known(owner)).collect()
 }

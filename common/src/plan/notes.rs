@@ -46,7 +46,7 @@ impl Case<'_> {
             note.absent_since.clone_from(&evidence.absences);
             note.failing_since = if self.is_agent { evidence.dating.failure_note(since, noted) } else { noted };
         }
-        let serving = matches!(state, State::Passing | State::Completed) && self.is_protected();
+        let serving = state.is_cleared() && self.is_protected();
         let has_news = !note.absent_since.is_empty() || note.failing_since.is_some();
         (stored.is_some() || serving || has_news).then_some(note)
     }

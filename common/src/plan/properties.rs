@@ -12,7 +12,7 @@ use crate::{
         generated::{nodes, rules},
         seeded, uid,
     },
-    marks::{self, Mark, Record},
+    marks::{self, Annotation, Record},
 };
 
 fn actor(leader: bool, granted: &[String]) -> Actor<'_> {
@@ -33,7 +33,7 @@ fn strict<'a>(node: &'a Node, rules: &'a [Arc<Rule>]) -> impl Iterator<Item = (&
         |name: &String| rules.iter().filter_map(|rule| rule.enforcing()).any(|spec| spec.replaces.contains(name));
     let may_complete = |spec: &RuleSpec| {
         spec.is_bootstrap()
-            && (Mark::Completed.all(node).count() > 0
+            && (Annotation::Completed.all(node).count() > 0
                 || spec.timeout.is_some_and(|timeout| timeout.action == TimeoutAction::Release))
     };
     rules.iter().filter_map(|rule| Some((&**rule, rule.enforcing()?))).filter(move |(rule, spec)| {
@@ -51,7 +51,7 @@ fn without_override(mut node: Node) -> Node {
 /// `node` as one that works and is in service: no hold, no reboot, and every condition `True` as of `heartbeat`.
 fn working(mut node: Node, heartbeat: i64) -> Node {
     node.taints.retain(|taint| !taint.is_allowed());
-    node.meta.annotations.retain(|key, _| Mark::Held.owner(key).or(Mark::Boot.owner(key)).is_none());
+    node.meta.annotations.retain(|key, _| Annotation::Held.owner(key).or(Annotation::Boot.owner(key)).is_none());
     for kind in ["x/A", "x/B"] {
         crate::fixtures::set_condition(&mut node, kind, Status::True, -50, heartbeat);
     }
@@ -77,7 +77,7 @@ proptest! {
         let after = plan(&node, &rules, at(now), actor(leader, &[])).edit.applied_to(&node);
         for (rule, spec) in strict(&node, &rules).filter(|(_, spec)| node.has_taint(&spec.taint.id())) {
             // Where only another rule is on record, the taint is that one's hold.
-            let is_its_own = Mark::Held.read::<Record>(&node, rule.uid()).is_some() || Mark::Held.all(&node).count() == 0;
+            let is_its_own = Annotation::Held.read::<Record>(&node, rule.uid()).is_some() || Annotation::Held.all(&node).count() == 0;
             prop_assert!(!is_its_own || after.has_taint(&spec.taint.id()), "{}", rule.name());
         }
     }
@@ -90,7 +90,7 @@ proptest! {
         let after = plan(&node, &rules, at(now), actor(leader, &[])).edit.applied_to(&node);
         for (newer, spec) in strict(&node, &rules).filter(|(rule, _)| successors.iter().any(|newer| newer.uid() == rule.uid())) {
             let replaced = before.iter().filter(|older| older.enforcing().is_some() && spec.replaces.contains(&older.meta.name));
-            for record in replaced.filter_map(|older| Mark::Held.read::<Record>(&node, older.uid())).filter(|record| node.has_taint(&record.taint)) {
+            for record in replaced.filter_map(|older| Annotation::Held.read::<Record>(&node, older.uid())).filter(|record| node.has_taint(&record.taint)) {
                 prop_assert!(after.has_taint(&spec.taint.id()) || after.has_taint(&record.taint), "{}", newer.name());
             }
         }
@@ -155,7 +155,7 @@ proptest! {
         let after = plan(&node, &rules, at(now), actor(leader, &[])).edit.applied_to(&node);
         let foreign = |node: &Node| (
             node.taints.iter().filter(|taint| taint.key == "foreign").cloned().collect::<Vec<_>>(),
-            [marks::RELEASE_UNTIL.into(), Mark::Completed.key("nobody")].map(|key| node.meta.annotations.get(&key).cloned()),
+            [marks::RELEASE_UNTIL.into(), Annotation::Completed.key("nobody")].map(|key| node.meta.annotations.get(&key).cloned()),
         );
         prop_assert_eq!(foreign(&after), foreign(&node));
     }

@@ -4,7 +4,7 @@ use std::hash::Hasher;
 
 use crate::{
     api::{Node, NodeCondition, Rule, RuleSpec},
-    marks::{self, Boot, Mark, NextBoot},
+    marks::{self, Annotation, Boot, NextBoot},
     room,
 };
 
@@ -22,7 +22,7 @@ pub(super) fn boot(node: &Node, rule: &Rule, spec: &RuleSpec, inherited: Option<
         awaiting: Default::default(),
         next: None,
     };
-    let Some(stored) = Mark::Boot.read(node, rule.uid()).or(inherited) else {
+    let Some(stored) = Annotation::Boot.read(node, rule.uid()).or(inherited) else {
         return ((!node.boot_id.is_empty()).then(|| plain(&node.boot_id)), false);
     };
     let mut present = spec.conditions.iter().filter_map(|wanted| node.condition(&wanted.kind));

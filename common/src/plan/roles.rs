@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::{Actor, lineage::displaces};
 use crate::{
     api::{Node, Rule, RuleSpec},
-    marks::Mark,
+    marks::Annotation,
 };
 
 #[derive(Clone, Copy)]
@@ -45,7 +45,7 @@ pub(super) fn assign<'a>(node: &Node, rules: &'a [Arc<Rule>], actor: Actor<'_>) 
                 Role::Unselected
             }
         }
-        Ok(spec) if !(selects(spec) || deferred(rule) && Mark::Held.get(node, rule.uid()).is_some()) => {
+        Ok(spec) if !(selects(spec) || deferred(rule) && Annotation::Held.get(node, rule.uid()).is_some()) => {
             Role::Unselected
         }
         Ok(spec) => {

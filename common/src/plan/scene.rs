@@ -10,7 +10,7 @@ use super::{
 };
 use crate::{
     api::{Node, Rule, RuleSpec, TaintId},
-    marks::{Mark, Record},
+    marks::{Annotation, Record},
 };
 
 /// What is the same for every rule in one plan.
@@ -28,22 +28,22 @@ impl<'a> Scene<'a> {
     pub fn forget(&self, uid: &str, draft: &mut Draft<'_>) {
         if self.overridden || !self.family.has_deferred_relative(uid) {
             draft.forget_gone(uid);
-        } else if let Some(record) = Mark::Held.read::<Record>(self.node, uid) {
+        } else if let Some(record) = Annotation::Held.read::<Record>(self.node, uid) {
             draft.keep(record.taint);
         }
     }
 
     /// Sees to what a rule that does not decide has on the node.
     pub fn give_way(&self, rule: &Rule, role: Role<'_>, draft: &mut Draft<'_>) {
-        let glass = self.overridden || rule.is_suspended();
+        let is_exempt = self.overridden || rule.is_suspended();
         let decided = |taint: &TaintId| self.deciders.iter().any(|(_, spec)| spec.taint.is(taint));
         match role {
             Role::Deciding(_) => draft.plan.notices.extend(rule.suspend_fault()),
-            Role::Deferred(_) if glass => return draft.step_back(rule, true, draft::GLASS),
+            Role::Deferred(_) if is_exempt => return draft.step_back(rule, true, draft::EXEMPT),
             Role::Deferred(spec) => return draft.keep(spec.taint.id()),
             // Only the leader can hand its notes over.
             Role::Deleted | Role::Unselected | Role::Displaced { .. }
-                if !glass && self.family.has_deferred_relative(rule.uid()) =>
+                if !is_exempt && self.family.has_deferred_relative(rule.uid()) =>
             {
                 return draft.plan.kept.extend(draft.recorded_taint(rule));
             }
@@ -54,7 +54,7 @@ impl<'a> Scene<'a> {
                 draft.follow_reboot(rule, spec);
             }
             Role::Previewing(_) | Role::Unreadable => match draft.recorded_taint(rule) {
-                Some(_) if glass => draft.step_back(rule, false, draft::GLASS),
+                Some(_) if is_exempt => draft.step_back(rule, false, draft::EXEMPT),
                 Some(taint) if decided(&taint) => draft.step_back(rule, false, "an enforcing rule took the taint over"),
                 Some(taint) => draft.keep(taint),
                 None => {}
@@ -106,6 +106,6 @@ impl<'a> Scene<'a> {
     fn is_claimed(&self, rule: &Rule, taint: &TaintId, draft: &Draft<'_>) -> bool {
         let mut rivals = self.deciders.iter().filter(|(other, spec)| other.uid() != rule.uid() && spec.taint.is(taint));
         draft.plan.kept.contains(taint)
-            || rivals.any(|(other, _)| Mark::Held.read::<Record>(self.node, other.uid()).is_some())
+            || rivals.any(|(other, _)| Annotation::Held.read::<Record>(self.node, other.uid()).is_some())
     }
 }

@@ -5,7 +5,7 @@ use std::borrow::Cow;
 use super::{Memory, Plan};
 use crate::{
     api::Node,
-    marks::{Boot, Mark, Record},
+    marks::{Annotation, Boot, Record},
     room,
 };
 
@@ -16,10 +16,12 @@ const FULL: &str = "The Node's annotations are at Kubernetes' limit of 256 KiB, 
 pub(super) fn restore<'a>(stored: &'a Node, memory: &Memory) -> Cow<'a, Node> {
     let mut node = Cow::Borrowed(stored);
     for (key, value) in &memory.unwritten {
-        let applies = match (as_record(key, value), Mark::Boot.owner(key)) {
+        let applies = match (as_record(key, value), Annotation::Boot.owner(key)) {
             // Otherwise its taint never landed, or is gone.
             (Some(record), _) => stored.has_taint(&record.taint),
-            (None, Some(uid)) => !Mark::Boot.read::<Boot>(stored, uid).is_some_and(|written| written.is_of(stored)),
+            (None, Some(uid)) => {
+                !Annotation::Boot.read::<Boot>(stored, uid).is_some_and(|written| written.is_of(stored))
+            }
             (None, None) => false,
         };
         if applies {
@@ -47,10 +49,11 @@ pub(super) fn set_aside(stored: &Node, restored: &Node, plan: &mut Plan) {
     if !edit.is_empty() {
         memory.unwritten.extend(remembered.into_iter().map(|(key, value)| (key.clone(), value.clone())));
     }
-    let is_due = |key: &str| Mark::Held.owner(key).is_some() || Mark::Boot.owner(key).is_some() && edit.is_empty();
+    let is_due =
+        |key: &str| Annotation::Held.owner(key).is_some() || Annotation::Boot.owner(key).is_some() && edit.is_empty();
     memory.unwritten.extend(left_out.into_iter().filter(|(key, _)| is_due(key)));
 }
 
 fn as_record(key: &str, value: &str) -> Option<Record> {
-    Mark::Held.owner(key).and_then(|_| serde_json::from_str(value).ok())
+    Annotation::Held.owner(key).and_then(|_| serde_json::from_str(value).ok())
 }

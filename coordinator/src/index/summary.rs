@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use readiness_common::{
     api::{ConditionResult, Node, Rule, RuleSpec, Status, publisher},
     deadlock::{self, deadlocks},
-    marks::{self, Mark, Record},
+    marks::{self, Annotation, Record},
     plan::{Actor, Decision, Insight, Plan, State, Verdict, plan_with},
 };
 
@@ -92,7 +92,7 @@ impl Row {
 }
 
 fn row(node: &Node, rule: &Rule, verdict: &Verdict) -> Row {
-    let stored: Option<Record> = Mark::Held.read(node, rule.uid());
+    let stored: Option<Record> = Annotation::Held.read(node, rule.uid());
     let row = match verdict {
         Verdict::Enforced(decision) => Row {
             // A place is taken from when a hold is planned until its release has been written.

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use readiness_common::{
     api::*,
-    marks::{Mark, Record},
+    marks::{Annotation, Record},
     plan::{Actor, Decision, plan},
     text,
 };
@@ -62,7 +62,7 @@ fn entry(
     let (observed, added, removed) =
         old.map_or((None, None, None), |old| (old.taint_observed_at, old.taint_added_at, old.taint_removed_at));
     let (taint_observed_at, taint_added_at, taint_removed_at) =
-        match (decision.tainted, Mark::Held.read::<Record>(node, rule.uid())) {
+        match (decision.tainted, Annotation::Held.read::<Record>(node, rule.uid())) {
             (true, Some(record)) => (Some(record.since.into()), (!record.adopted).then(|| record.since.into()), None),
             (true, None) => (observed.filter(|_| was_present).or(Some(now)), None, None),
             (false, _) => (observed, added, if was_present { Some(now) } else { removed }),

@@ -13,7 +13,7 @@ use prometheus_client::{
 };
 use readiness_common::{
     api::{Node, Rule, RuleSpec},
-    marks::{Mark, Marker, Record},
+    marks::{Annotation, Marker, Record},
     metrics::{Labels, labels},
 };
 
@@ -163,7 +163,7 @@ impl Activity {
     }
 
     fn observe_write(&self, rule: &Rule, spec: &RuleSpec, [old, new]: [&Node; 2], was_due: bool, now: Timestamp) {
-        let [held, holds] = [old, new].map(|node| Mark::Held.read::<Record>(node, rule.uid()));
+        let [held, holds] = [old, new].map(|node| Annotation::Held.read::<Record>(node, rule.uid()));
         let operation = match [old, new].map(|node| node.has_taint(&spec.taint.id())) {
             [false, true] if holds.as_ref().is_some_and(|record| !record.adopted || held.is_some()) => Some("add"),
             [true, false] if holds.is_none() && (held.is_some() || was_due) => Some("remove"),
@@ -186,8 +186,9 @@ impl Activity {
         if holds.is_some_and(|record| record.timed_out) && !held.as_ref().is_some_and(|record| record.timed_out) {
             self.timeouts.get_or_create(&of(rule, "action", "Report")).inc();
         }
-        let was_complete = [rule.uid(), rule.name()].iter().any(|owner| Mark::Completed.get(old, owner).is_some());
-        if let Some(marker) = Mark::Completed.read::<Marker>(new, rule.uid()).filter(|_| !was_complete) {
+        let was_complete =
+            [rule.uid(), rule.name()].iter().any(|owner| Annotation::Completed.get(old, owner).is_some());
+        if let Some(marker) = Annotation::Completed.read::<Marker>(new, rule.uid()).filter(|_| !was_complete) {
             let plain = labels([("rule", rule.name())]);
             self.completions.get_or_create(&plain).inc();
             if let Some(record) = held {

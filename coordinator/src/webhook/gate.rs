@@ -6,7 +6,7 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use readiness_common::{
     api::{Node, Taint},
-    marks::Mark,
+    marks::Annotation,
     plan::{Actor, plan},
     room,
 };
@@ -66,7 +66,7 @@ fn holds(
         let due = verdict.enforced().filter(|decision| occasion == Occasion::Birth || decision.rebooted);
         let Some(record) = due.and_then(|decision| decision.record()) else { continue };
         taints.extend(plan.edit.add.extract_if(.., |taint| taint.is(&record.taint)));
-        records.extend(plan.edit.annotations.remove_entry(&Mark::Held.key(rule.uid())));
+        records.extend(plan.edit.annotations.remove_entry(&Annotation::Held.key(rule.uid())));
     }
     // The plan may have counted on removals for its room.
     room::fit(node, &mut records);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 
 use crate::coordinator::renewals;
 
-pub fn held_since(node: &Value) -> Timestamp {
+fn held_since(node: &Value) -> Timestamp {
     let record: Value = serde_json::from_str(text(&node["metadata"]["annotations"][&marks(node, "held-")[0]])).unwrap();
     text(&record["since"]).parse().unwrap()
 }

@@ -56,8 +56,8 @@ fn nothing_is_released_or_completed_on_a_condition_that_its_probe_does_not_back(
             if state != ProbeState::Unsettled(True) {
                 assert_eq!(story.set(True, 2).held(2), was_held);
             }
-            assert!(!story.has(Mark::Completed, "r"));
-            assert!(!story.set(True, 2).probe(ProbeState::Confirmed).held(3) && story.has(Mark::Completed, "r"));
+            assert!(!story.has(Annotation::Completed, "r"));
+            assert!(!story.set(True, 2).probe(ProbeState::Confirmed).held(3) && story.has(Annotation::Completed, "r"));
         }
     }
 }
@@ -78,15 +78,15 @@ fn a_failed_run_below_the_threshold_starts_release_after_anew_but_holds_nothing(
 fn a_probes_condition_from_an_earlier_boot_releases_nothing() {
     let mut story = Story::old(json!({"releaseAfter": "10s"}));
     let record = |boot| json!({"probe": "p", "conditionType": "x/A", "bootID": boot}).to_string();
-    story.annotate(&Mark::Probe.key("p"), &record("boot-1")).run(1);
+    story.annotate(&Annotation::Probe.key("p"), &record("boot-1")).run(1);
     assert!(story.set(True, 2).reboot().held(100));
-    assert!(!story.annotate(&Mark::Probe.key("p"), &record("boot-1+")).held(101));
+    assert!(!story.annotate(&Annotation::Probe.key("p"), &record("boot-1+")).held(101));
 }
 
 #[test]
 fn the_leader_does_not_end_release_after_on_a_probe_that_has_gone_quiet() {
     let mut story = Story::old(json!({"releaseAfter": "10s"}));
-    story.annotate(&Mark::Probe.key("p"), r#"{"probe":"p","conditionType":"x/A"}"#).run(1);
+    story.annotate(&Annotation::Probe.key("p"), r#"{"probe":"p","conditionType":"x/A"}"#).run(1);
     assert!(story.set(True, 2).beat(11).run_as(100, Actor::OBSERVER).edit.is_empty());
     assert_eq!(actions(&story.beat(12).run_as(100, Actor::OBSERVER)), [Action::Removed]);
 }

@@ -28,7 +28,7 @@ fn a_taint_with_no_usable_record_is_handed_over_as_a_hold() {
     for (record, is_deleted) in [(None, false), (None, true), (Some("garbled"), false), (Some("garbled"), true)] {
         let mut story = Story::old(json!({}));
         story.set(False, 1).taint("readiness.k8s.io/t");
-        story.node.meta.annotations.extend(record.map(|text| (Mark::Held.key(&uid("r")), text.into())));
+        story.node.meta.annotations.extend(record.map(|text| (Annotation::Held.key(&uid("r")), text.into())));
         if is_deleted {
             story.rules[0] = deleted(&story.rules[0]);
         }
@@ -57,7 +57,7 @@ fn completion_passes_along_a_chain_of_replacements() {
     story
         .rules
         .extend([rule("s", bootstrap(json!({"replaces": ["r"]}))), rule("t", bootstrap(json!({"replaces": ["s"]})))]);
-    assert!(!story.set(False, 2).held(2) && story.has(Mark::Completed, "t"));
+    assert!(!story.set(False, 2).held(2) && story.has(Annotation::Completed, "t"));
 }
 
 #[test]
@@ -67,7 +67,7 @@ fn completion_passes_back_however_the_replacement_goes() {
         story.rules.push(rule("s", bootstrap(json!({"replaces": ["r"], "rearmOnReboot": rearm}))));
         story.set(True, 1).run(1);
         depart(&mut story.rules);
-        assert!(!story.set(False, 2).held(2) && !story.held(3) && story.has(Mark::Completed, "r"));
+        assert!(!story.set(False, 2).held(2) && !story.held(3) && story.has(Annotation::Completed, "r"));
         assert_eq!([story.reboot().held(4), story.held(5)], [rearm; 2]);
     }
 }
@@ -92,7 +92,7 @@ fn completion_after_a_reboot_passes_back_but_not_one_that_a_reboot_voided() {
 fn a_marker_from_the_first_release_learns_whom_to_pass_back_to() {
     let mut story = Story::new(bootstrap(json!({})));
     story.rules.push(rule("s", bootstrap(json!({"replaces": ["r"]}))));
-    story.set(False, 1).annotate(&Mark::Completed.key(&uid("s")), r#"{"rule":"s"}"#);
+    story.set(False, 1).annotate(&Annotation::Completed.key(&uid("s")), r#"{"rule":"s"}"#);
     assert!(story.run_as(2, Actor::OBSERVER).edit.is_empty(), "the leader leaves an older agent's marker alone");
     story.run(2);
     story.rules.pop();
@@ -115,7 +115,7 @@ fn a_rule_that_the_agent_cannot_read_does_not_keep_the_taint_of_its_replacement(
     let mut story = Story::old(newer(json!({})));
     story.set(False, 1).run_as(1, Actor::OBSERVER);
     story.rules.push(rule("s", replacing("r", "t")));
-    assert!(story.held(2) && story.has(Mark::Held, "s") && !story.has(Mark::Held, "r"));
+    assert!(story.held(2) && story.has(Annotation::Held, "s") && !story.has(Annotation::Held, "r"));
     assert!(!story.set(True, 3).held(3));
 }
 

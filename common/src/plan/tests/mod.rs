@@ -13,7 +13,7 @@ use super::{Action, Actor, Insight, Plan, State, Verdict, plan, plan_with};
 use crate::{
     api::{Node, Rule, Status, Status::*},
     fixtures::{at, deleted, node, rule, set_condition, uid},
-    marks::{self, Mark, Record},
+    marks::{self, Annotation, Record},
 };
 
 struct Story {
@@ -91,7 +91,7 @@ impl Story {
         self
     }
 
-    fn has(&self, mark: Mark, rule: &str) -> bool {
+    fn has(&self, mark: Annotation, rule: &str) -> bool {
         mark.get(&self.node, &uid(rule)).is_some()
     }
 }
@@ -112,7 +112,7 @@ fn a_hold_is_one_conditional_patch_that_keeps_other_taints() {
     let patch = plan(&story.node, &story.rules, at(5), Actor::Agent).edit.merge_patch(&story.node);
     let record = r#"{"rule":"r","taint":{"key":"readiness.k8s.io/t","effect":"NoSchedule"},"since":"2027-01-15T08:00:05Z","inService":true}"#;
     let expected = json!({
-        "metadata": {"resourceVersion": "7", "annotations": {Mark::Held.key(&uid("r")): record}},
+        "metadata": {"resourceVersion": "7", "annotations": {Annotation::Held.key(&uid("r")): record}},
         "spec": {"taints": [{"key": "other", "effect": "NoSchedule"}, {"key": "readiness.k8s.io/t", "effect": "NoSchedule"}]},
     });
     assert_eq!(patch, expected);
@@ -156,7 +156,7 @@ fn a_completed_node_is_not_held_again_and_a_returned_taint_goes_once_it_passes()
     let mut story = Story::new(bootstrap(json!({})));
     assert!(story.held(1));
     assert!(!story.set(True, 2).held(2));
-    assert_eq!(Mark::Completed.get(&story.node, &uid("r")), Some(r#"{"rule":"r"}"#));
+    assert_eq!(Annotation::Completed.get(&story.node, &uid("r")), Some(r#"{"rule":"r"}"#));
     assert!(!story.set(False, 3).held(3));
     assert!(story.taint("readiness.k8s.io/t").run(4).edit.is_empty());
     assert!(!story.set(True, 5).held(5));
@@ -165,9 +165,9 @@ fn a_completed_node_is_not_held_again_and_a_returned_taint_goes_once_it_passes()
 #[test]
 fn the_older_marker_is_swapped_and_a_strangers_is_left() {
     let mut story = Story::old(bootstrap(json!({})));
-    story.annotate(&Mark::Completed.key("r"), "true").annotate(&Mark::Completed.key("nobody"), "true");
+    story.annotate(&Annotation::Completed.key("r"), "true").annotate(&Annotation::Completed.key("nobody"), "true");
     assert!(!story.held(1));
-    let keys: Vec<_> = Mark::Completed.all(&story.node).map(|(owner, _)| owner).collect();
+    let keys: Vec<_> = Annotation::Completed.all(&story.node).map(|(owner, _)| owner).collect();
     assert_eq!(keys, [&uid("r"), "nobody"]);
 }
 
@@ -190,7 +190,7 @@ fn nothing_is_stranded() {
 fn a_forged_record_cannot_remove_a_foreign_taint() {
     let mut story = Story { rules: vec![], ..Story::old(json!({})) };
     let forged = r#"{"rule":"x","taint":{"key":"dedicated","effect":"NoSchedule"},"since":"2027-01-15T08:00:00Z"}"#;
-    let planned = story.taint("dedicated").annotate(&Mark::Held.key(&uid("x")), forged).run(1);
+    let planned = story.taint("dedicated").annotate(&Annotation::Held.key(&uid("x")), forged).run(1);
     assert_eq!((story.node.taints.len(), story.node.meta.annotations.len()), (1, 0));
     assert_eq!(planned.assumes_gone, [uid("x")].into());
 }
@@ -203,7 +203,7 @@ fn a_frozen_hold_stays_until_another_rule_takes_the_taint() {
         story.rules[0] = rule("r", frozen);
         assert!(story.set(True, 2).run(2).edit.is_empty());
         story.rules.push(rule("s", json!({})));
-        assert!(!story.held(3) && !story.has(Mark::Held, "r"));
+        assert!(!story.held(3) && !story.has(Annotation::Held, "r"));
     }
 }
 
@@ -223,11 +223,11 @@ fn a_replacement_and_its_rollback_hand_over_the_hold_past_delay_and_cap() {
     let other =
         json!({"replaces": ["r"], "holdAfter": "1h", "taint": {"key": "readiness.k8s.io/u", "effect": "NoSchedule"}});
     story.rules.push(rule("s", other));
-    assert!(story.held(2) && story.has(Mark::Held, "s") && !story.has(Mark::Held, "r"));
+    assert!(story.held(2) && story.has(Annotation::Held, "s") && !story.has(Annotation::Held, "r"));
     story.rules.pop();
     story.node.meta.creation_timestamp = Some(at(-1));
     assert!(story.held(3));
-    assert_eq!(Mark::Held.read::<Record>(&story.node, &uid("r")).unwrap().since, at(1));
+    assert_eq!(Annotation::Held.read::<Record>(&story.node, &uid("r")).unwrap().since, at(1));
 }
 
 #[test]
@@ -235,7 +235,7 @@ fn a_replacement_copies_completion_but_not_again_after_a_reboot() {
     let mut story = Story::old(bootstrap(json!({})));
     story.set(True, 1).run(1);
     story.rules.push(rule("s", bootstrap(json!({"replaces": ["r"], "rearmOnReboot": true}))));
-    assert!(!story.set(False, 2).held(2) && story.has(Mark::Completed, "s"));
+    assert!(!story.set(False, 2).held(2) && story.has(Annotation::Completed, "s"));
     story.node.boot_id = "boot-2".into();
     assert!(story.held(3) && story.held(4));
 }
@@ -279,7 +279,7 @@ fn a_timeout_reports_once_or_releases() {
     story.run(0);
     assert_eq!([actions(&story.run(60)), actions(&story.run(61))], [vec![Action::TimedOut], vec![]]);
     let mut story = Story::old(bootstrap(json!({"timeout": {"after": "1m", "action": "Release"}})));
-    assert!(story.held(0) && story.held(59) && !story.held(60) && story.has(Mark::Completed, "r"));
+    assert!(story.held(0) && story.held(59) && !story.held(60) && story.has(Annotation::Completed, "r"));
 }
 
 #[test]
@@ -287,9 +287,9 @@ fn after_a_reboot_only_a_moved_heartbeat_counts() {
     let mut story = Story::old(bootstrap(json!({"rearmOnReboot": true, "holdAfter": "1h"})));
     assert!(!story.set(True, 1).held(1));
     story.node.boot_id = "boot-2".into();
-    assert!(story.held(10) && story.held(20) && !story.has(Mark::Completed, "r"));
+    assert!(story.held(10) && story.held(20) && !story.has(Annotation::Completed, "r"));
     set_condition(&mut story.node, "x/A", True, 1, 30);
-    assert!(!story.held(30) && story.has(Mark::Completed, "r"));
+    assert!(!story.held(30) && story.has(Annotation::Completed, "r"));
 }
 
 #[test]
@@ -309,7 +309,7 @@ fn breaking_the_glass_releases_without_completing() {
     assert!(!story.annotate(marks::RELEASE_UNTIL, "9999-12-31T23:59:59Z").held(51));
     assert!(story.annotate(marks::RELEASE_UNTIL, "soon").run(52).notices[0].contains("RFC 3339"));
     Arc::make_mut(&mut story.rules[0]).meta.annotations.insert(marks::SUSPEND.into(), "true".into());
-    assert!(!story.held(53) && !story.taint("readiness.k8s.io/t").held(54) && !story.has(Mark::Completed, "r"));
+    assert!(!story.held(53) && !story.taint("readiness.k8s.io/t").held(54) && !story.has(Annotation::Completed, "r"));
 }
 
 #[test]
@@ -326,7 +326,7 @@ fn a_node_that_joined_during_a_dry_run_is_protected_by_the_cap() {
     assert!(Story::new(capped()).held(600) && !Story::new(capped()).held(601));
     let mut story = Story::new(capped());
     story.rules.push(rule("old", bootstrap(json!({}))));
-    assert!(!story.annotate(&Mark::Completed.key(&uid("old")), "{}").held(2));
+    assert!(!story.annotate(&Annotation::Completed.key(&uid("old")), "{}").held(2));
 }
 
 #[test]

@@ -21,27 +21,29 @@ fn demanding() -> Story {
     story
 }
 
-fn bytes(node: &Node) -> usize {
-    node.meta.annotations.iter().map(|(key, value)| key.len() + value.len()).sum()
+impl Story {
+    fn bytes(&self) -> usize {
+        crate::room::bytes(&self.node.meta.annotations)
+    }
 }
 
 #[test]
 fn the_notes_of_a_reboot_are_small_and_go_once_every_heartbeat_has_moved() {
     let mut story = demanding();
     story.run(1);
-    let before = bytes(&story.node);
+    let before = story.bytes();
     story.reboot().run(2);
-    assert!(story.keys().len() == 24 && bytes(&story.node) < 20_000, "{}", bytes(&story.node));
+    assert!(story.keys().len() == 24 && story.bytes() < 20_000, "{}", story.bytes());
     story.beat(3).node.conditions[0].last_heartbeat_time = Some(at(0));
     story.run(3);
     assert_eq!(story.keys(), ["t0"]);
-    assert!(!story.beat(4).held(4) && bytes(&story.node) == before + 24);
+    assert!(!story.beat(4).held(4) && story.bytes() == before + 24);
 }
 
 /// The first release knows `bootID` and `awaiting`. It holds a node if the one is not the Node's, or by the other.
 #[test]
 fn the_first_release_sees_a_reboot_in_either_form_of_note() {
-    let note = |story: &Story, name| Mark::Boot.read::<Value>(&story.node, &uid(name)).unwrap();
+    let note = |story: &Story, name| Annotation::Boot.read::<Value>(&story.node, &uid(name)).unwrap();
     let mut story = demanding();
     story.run(1);
     story.reboot().run(2);
@@ -58,12 +60,12 @@ fn a_long_note_from_the_first_release_is_read_and_then_dropped() {
     story.rules.truncate(1);
     let awaiting: serde_json::Map<_, _> = long_conditions(0).into_iter().map(|kind| (kind, json!(at(0)))).collect();
     let note = json!({"rule": "r0", "bootID": "boot-1", "awaiting": awaiting}).to_string();
-    assert!(story.annotate(&Mark::Boot.key(&uid("r0")), &note).held(1));
-    assert!(!story.beat(2).held(2) && bytes(&story.node) < 100);
+    assert!(story.annotate(&Annotation::Boot.key(&uid("r0")), &note).held(1));
+    assert!(!story.beat(2).held(2) && story.bytes() < 100);
 }
 
 fn leave_room(story: &mut Story, spare: usize) {
-    story.node.meta.foreign_annotation_bytes = (256 << 10) - bytes(&story.node) - spare;
+    story.node.meta.foreign_annotation_bytes = (256 << 10) - story.bytes() - spare;
 }
 
 #[test]
@@ -85,7 +87,7 @@ fn a_node_with_no_room_for_a_record_is_held_and_freed_all_the_same() {
         story.run(3);
         story.node = held;
         assert!(!story.held(4), "the patch is sent again if it did not land");
-        assert!(bytes(&story.node) <= spare && story.run(5).edit.is_empty());
+        assert!(story.bytes() <= spare && story.run(5).edit.is_empty());
     }
 }
 
@@ -96,7 +98,7 @@ fn a_record_is_written_once_there_is_room() {
     story.run(1);
     leave_room(&mut story, 1000);
     assert!(story.run(50).notices.is_empty());
-    assert_eq!(Mark::Held.read::<Record>(&story.node, &uid("r")).unwrap().since, at(1));
+    assert_eq!(Annotation::Held.read::<Record>(&story.node, &uid("r")).unwrap().since, at(1));
 }
 
 #[test]
@@ -123,5 +125,5 @@ fn the_first_release_sees_no_reboot_on_a_node_that_has_been_released_since() {
     story.reboot().run(2);
     story.node.conditions[0].last_heartbeat_time = Some(at(3));
     assert!(!story.held(3));
-    assert_eq!(Mark::Boot.read::<Value>(&story.node, &uid("r0")).unwrap()["bootID"], "boot-1+");
+    assert_eq!(Annotation::Boot.read::<Value>(&story.node, &uid("r0")).unwrap()["bootID"], "boot-1+");
 }
