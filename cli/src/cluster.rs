@@ -6,9 +6,10 @@ use anyhow::{Context, anyhow, bail};
 use readiness_common::{
     api::{Node, Rule, Selector},
     client::{
-        Client, Detail, Error, paths,
+        Client, Clock, Detail, Error, paths,
         watch::{Event, Watch},
     },
+    watch::{Cache, Object},
 };
 
 #[derive(clap::Args)]
@@ -50,51 +51,47 @@ type Nodes = BTreeMap<String, Node>;
 pub struct Live {
     node_watch: Watch<Node>,
     rule_watch: Watch<Arc<Rule>>,
-    nodes: Option<Nodes>,
-    rules: Option<BTreeMap<String, Arc<Rule>>>,
-    /// Why the nodes' watch and the rules' are failing, if they are.
-    failures: [Option<String>; 2],
+    nodes: Cache<Node>,
+    rules: Cache<Arc<Rule>>,
+    clock: Clock,
 }
 
 impl Live {
     pub fn watch(client: &Client, nodes: String) -> Self {
         let (node_watch, rule_watch) =
             (Watch::start(client, nodes, Detail::Whole), Watch::start(client, paths::RULES, Detail::Whole));
-        Self { node_watch, rule_watch, nodes: None, rules: None, failures: [None, None] }
+        Self {
+            node_watch,
+            rule_watch,
+            nodes: Cache::new("nodes"),
+            rules: Cache::new("nodereadinessrules"),
+            clock: client.clock().clone(),
+        }
     }
 
     /// `None` until both have been read.
     pub fn current(&self) -> Option<(&Nodes, Vec<Arc<Rule>>)> {
-        Some((self.nodes.as_ref()?, self.rules.as_ref()?.values().cloned().collect()))
+        let rules = || self.rules.objects().values().cloned().collect();
+        (self.nodes.has_listed() && self.rules.has_listed()).then(|| (self.nodes.objects(), rules()))
     }
 
     pub fn failure(&self) -> Option<&String> {
-        self.failures.iter().flatten().next()
+        self.nodes.health().failing().or(self.rules.health().failing()).map(|failure| &failure.message)
     }
 
     /// Fails only if the first read does. Later failures are retried. Cancel safe.
     pub async fn changed(&mut self) -> anyhow::Result<()> {
         tokio::select! {
-            event = self.node_watch.next() => self.failures[0] = take(&mut self.nodes, "nodes", event, |node| node.name().into())?,
-            event = self.rule_watch.next() => self.failures[1] = take(&mut self.rules, "nodereadinessrules", event, |rule| rule.name().into())?,
+            event = self.node_watch.next() => take(&mut self.nodes, event, &self.clock),
+            event = self.rule_watch.next() => take(&mut self.rules, event, &self.clock),
         }
-        Ok(())
     }
 }
 
-fn take<T>(
-    cache: &mut Option<BTreeMap<String, T>>,
-    resource: &str,
-    event: Event<T>,
-    name: fn(&T) -> String,
-) -> anyhow::Result<Option<String>> {
-    match (event, cache) {
-        (Event::Listed(all), cache) => *cache = Some(all.into_iter().map(|object| (name(&object), object)).collect()),
-        (Event::Changed(object), Some(cache)) => drop(cache.insert(name(&object), object)),
-        (Event::Deleted(object), Some(cache)) => drop(cache.remove(&name(&object))),
-        (Event::Failed(error), None) => bail!(unread(resource, &error)),
-        (Event::Failed(error), Some(_)) => return Ok(Some(error.about(resource))),
-        _ => {}
+fn take<T: Object>(cache: &mut Cache<T>, event: Event<T>, clock: &Clock) -> anyhow::Result<()> {
+    if let (Event::Failed(error), false) = (&event, cache.has_listed()) {
+        bail!(unread(cache.health().resource(), error));
     }
-    Ok(None)
+    cache.take(event, clock.now());
+    Ok(())
 }

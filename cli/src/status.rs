@@ -5,11 +5,11 @@ use std::{sync::Arc, time::Duration};
 use futures::FutureExt;
 use jiff::Timestamp;
 use readiness_common::{
-    api::{Mode, Node, Rule, Time},
+    api::{Mode, Node, Rule, RuleSpec, Time},
     client::Client,
     explain::Paint,
-    marks::{Annotation, Record},
-    plan::{Actor, State, Verdict, plan},
+    plan::{Actor, plan},
+    tally::{self, Direction, Tally},
     text,
 };
 use serde::Serialize;
@@ -37,7 +37,7 @@ struct Report {
     rules: Vec<Line>,
 }
 
-#[derive(Default, PartialEq, Serialize)]
+#[derive(PartialEq, Serialize)]
 #[serde(rename_all = "camelCase")]
 struct Line {
     name: String,
@@ -67,7 +67,7 @@ struct Blocking {
     nodes: usize,
 }
 
-#[derive(PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[derive(PartialEq, Serialize)]
 struct Hold {
     since: Time,
     node: String,
@@ -105,23 +105,18 @@ pub async fn run(client: &Client, arguments: &Arguments, output: Output) -> anyh
 }
 
 fn report<'a>(nodes: impl ExactSizeIterator<Item = &'a Node>, rules: &[Arc<Rule>], now: Timestamp) -> Report {
-    let mut report = Report { nodes: nodes.len(), rules: rules.iter().map(|rule| Line::new(rule)).collect() };
+    let (total, mut tallies) = (nodes.len(), vec![Tally::default(); rules.len()]);
     for node in nodes {
-        let plan = plan(node, rules, now, Actor::OBSERVER);
-        for ((line, rule), verdict) in report.rules.iter_mut().zip(rules).zip(&plan.verdicts) {
-            line.pending += usize::from(plan.work.contains(rule.uid()));
-            line.count(node, rule, verdict);
+        let (name, plan) = (node.name().into(), plan(node, rules, now, Actor::OBSERVER));
+        for (tally, row) in tallies.iter_mut().zip(tally::rows(node, rules, &plan)) {
+            tally.count(Direction::Add, &name, &row);
         }
     }
-    for line in &mut report.rules {
-        line.blocking.retain(|blocking| blocking.nodes > 0);
-        line.blocking.sort_by_key(|blocking| std::cmp::Reverse(blocking.nodes));
-    }
-    report
+    Report { nodes: total, rules: rules.iter().zip(&tallies).map(|(rule, tally)| Line::new(rule, tally)).collect() }
 }
 
 impl Line {
-    fn new(rule: &Rule) -> Self {
+    fn new(rule: &Rule, tally: &Tally) -> Self {
         let spec = rule.spec.as_ref().ok();
         let state = match spec {
             _ if rule.is_deleted() => "Deleting",
@@ -130,45 +125,35 @@ impl Line {
             Some(_) if rule.is_suspended() => "Suspended",
             Some(_) => "Enforced",
         };
-        let conditions = spec.iter().flat_map(|spec| &spec.conditions);
+        let held = if spec.is_some_and(|spec| spec.dry_run) { &tally.would_hold } else { &tally.held };
+        let oldest_hold = tally.holds.iter().find(|(_, node)| held.contains(node));
         Self {
             name: rule.name().into(),
             mode: spec.map(|spec| spec.enforcement_mode),
             taint: spec.map(|spec| spec.taint.to_string()),
             state,
-            blocking: conditions
-                .map(|wanted| Blocking { condition: text::clean(&wanted.kind, 316), nodes: 0 })
-                .collect(),
-            ..Self::default()
+            matched: tally.matched(),
+            held: held.len(),
+            released: tally.matched() - held.len(),
+            limited: tally.limited.len(),
+            pending: tally.work,
+            frozen: tally.frozen,
+            displaced: tally.displaced,
+            blocking: spec.map(|spec| blocking(spec, tally)).unwrap_or_default(),
+            oldest_hold: oldest_hold.map(|(since, node)| Hold { since: (*since).into(), node: node.to_string() }),
+            held_nodes: held.iter().map(ToString::to_string).collect(),
         }
     }
+}
 
-    fn count(&mut self, node: &Node, rule: &Rule, verdict: &Verdict) {
-        let record = Annotation::Held.read::<Record>(node, rule.uid()).filter(|record| node.has_taint(&record.taint));
-        self.frozen += usize::from(record.is_some() && matches!(verdict, Verdict::Preview(_) | Verdict::Unreadable));
-        self.displaced += usize::from(matches!(verdict, Verdict::Displaced { .. }));
-        let held = match verdict {
-            Verdict::Enforced(decision) => decision.tainted,
-            Verdict::Preview(decision) => decision.holds(),
-            Verdict::Unreadable if record.is_some() => true,
-            _ => return,
-        };
-        self.matched += 1;
-        self.limited += usize::from(verdict.decision().is_some_and(|decision| decision.state == State::Limited));
-        if !held {
-            self.released += 1;
-            return;
-        }
-        self.held += 1;
-        self.held_nodes.push(node.name().into());
-        for (blocking, finding) in
-            self.blocking.iter_mut().zip(verdict.decision().iter().flat_map(|decision| &decision.findings))
-        {
-            blocking.nodes += usize::from(!finding.satisfied);
-        }
-        let hold = record.map(|record| Hold { since: record.since.into(), node: node.name().into() });
-        self.oldest_hold = self.oldest_hold.take().into_iter().chain(hold).min();
-    }
+/// The conditions that fail on held nodes, the commonest first.
+fn blocking(spec: &RuleSpec, tally: &Tally) -> Vec<Blocking> {
+    let counted = spec.conditions.iter().enumerate().filter_map(|(at, wanted)| {
+        Some(Blocking { condition: text::clean(&wanted.kind, 316), nodes: *tally.blocked.get(&at)? })
+    });
+    let mut blocking: Vec<_> = counted.collect();
+    blocking.sort_by_key(|blocking| std::cmp::Reverse(blocking.nodes));
+    blocking
 }
 
 fn render(report: &Report, now: Timestamp, output: Output) -> String {

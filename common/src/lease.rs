@@ -3,6 +3,7 @@
 use jiff::{SignedDuration, Timestamp};
 use k8s_openapi::api::coordination::v1::Lease;
 
+#[cfg(feature = "client")]
 use crate::client::{Client, Error, paths};
 
 /// Who holds the Lease, if it has not run out.
@@ -14,6 +15,7 @@ pub fn holder(lease: &Lease, now: Timestamp) -> Option<&str> {
 }
 
 /// The namespaces in which a Lease called `name` is held.
+#[cfg(feature = "client")]
 pub async fn held_in(client: &Client, name: &str) -> Result<Vec<String>, Error> {
     let leases: Vec<Lease> = client.list(&paths::only(paths::LEASES, name)).await?;
     let held = leases.into_iter().filter(|lease| holder(lease, client.clock().now()).is_some());

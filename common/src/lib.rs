@@ -1,31 +1,45 @@
 //! What the agent, the coordinator and the CLI share. It serves those programs only, and is not a stable API.
 //!
 //! ```text
-//! client::watch ──▶ api (caches) ──▶ plan ──▶ client (patch) ──▶ explain, events, metrics
+//! deciding      api, plan, explain, tally, analysis     what the rules call for
+//!               call, watch, event, time, pacer, health what a state machine takes and returns
+//! with I/O      client, serve, daemon, metrics, tls     behind the feature `client`
 //! ```
 
+pub mod analysis;
 pub mod api;
+pub mod call;
+#[cfg(feature = "client")]
 pub mod client;
-pub mod conflict;
+#[cfg(feature = "client")]
 pub mod daemon;
-pub mod deadlock;
+pub mod event;
 pub mod explain;
 #[cfg(any(test, feature = "fixtures"))]
 pub mod fixtures;
+pub mod health;
 pub mod lease;
 pub mod marks;
+#[cfg(feature = "client")]
 pub mod metrics;
+pub mod pacer;
 pub mod plan;
-pub mod preview;
 pub mod room;
+#[cfg(feature = "client")]
 pub mod serve;
+pub mod tally;
 pub mod text;
+pub mod time;
+#[cfg(feature = "client")]
 pub mod tls;
-pub mod toleration;
+pub mod watch;
+
+pub use analysis::{conflict, deadlock, preview, toleration};
 
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 
 /// The cryptography behind every TLS connection.
+#[cfg(feature = "client")]
 #[expect(deprecated, reason = "kube links ring already, and a second library would double the agent's size")]
 pub fn tls_provider() -> std::sync::Arc<rustls::crypto::CryptoProvider> {
     rustls::crypto::ring::default_provider().into()

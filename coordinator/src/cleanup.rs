@@ -5,7 +5,8 @@ use std::{collections::BTreeSet, sync::Arc, time::Duration};
 use anyhow::{Context, bail, ensure};
 use futures::StreamExt;
 use readiness_common::{
-    api::{FINALIZER, LEASE, Node, Rule, Selector, is_probe_condition},
+    api::{LEASE, Node, Rule, Selector, condition_removal},
+    call::decode,
     client::{Backoff, Client, Error, Partial, Patch, optional, paths},
     lease,
     marks::{Annotation, ProbeRecord},
@@ -15,6 +16,8 @@ use readiness_common::{
 use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
+
+use crate::leader::finalizers::{self, Change};
 
 /// Pods on a dead node never go. Nor do they write.
 const WAIT_FOR_PODS: Duration = Duration::from_secs(40);
@@ -139,7 +142,7 @@ async fn clean_node(
 ) -> Result<(), Error> {
     let edit = undo(&node, rules, coverage, release);
     if !edit.is_empty() {
-        node = client.patch(&paths::named(paths::NODES, node.name()), Patch::Merge, &edit.merge_patch(&node)).await?;
+        node = decode(client.perform(&edit.request(&node)).await)?;
     }
     let records: serde_json::Map<_, _> =
         Annotation::Probe.all(&node).map(|(uid, _)| (Annotation::Probe.key(uid), Value::Null)).collect();
@@ -147,19 +150,19 @@ async fn clean_node(
         return Ok(());
     }
     let kinds = Annotation::Probe.read_all::<ProbeRecord>(&node).map(|(_, record)| record.condition_type);
-    let kinds: BTreeSet<_> = kinds.filter(|kind| is_probe_condition(kind) && node.condition(kind).is_some()).collect();
-    let conditions: Vec<_> = kinds.iter().map(|kind| json!({"type": kind, "$patch": "delete"})).collect();
-    let patch = json!({"metadata": {"resourceVersion": node.meta.resource_version, "annotations": records}, "status": {"conditions": conditions}});
+    let kinds: BTreeSet<_> = kinds.collect();
+    let conditions: Vec<_> = kinds.iter().filter_map(|kind| condition_removal(&node, kind)).collect();
+    let patch = json!({
+        "metadata": {"resourceVersion": node.meta.resource_version, "annotations": records},
+        "status": {"conditions": conditions},
+    });
     client.patch::<IgnoredAny>(&paths::status_of(paths::NODES, node.name()), Patch::Strategic, &patch).await.map(drop)
 }
 
 async fn drop_finalizer(client: &Client, name: &str) -> Result<(), Error> {
-    let path = paths::named(paths::RULES, name);
-    let Partial { metadata } = client.get(&path).await?;
-    let others: Vec<_> = metadata.finalizers.iter().filter(|finalizer| *finalizer != FINALIZER).collect();
-    if others.len() < metadata.finalizers.len() {
-        let patch = json!({"metadata": {"resourceVersion": metadata.resource_version, "finalizers": others}});
-        client.patch::<IgnoredAny>(&path, Patch::Merge, &patch).await?;
+    let Partial { metadata } = client.get(&paths::named(paths::RULES, name)).await?;
+    if finalizers::has_finalizer(&metadata) {
+        client.perform(&finalizers::request(&metadata, Change::Remove)).await?;
     }
     Ok(())
 }

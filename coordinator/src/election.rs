@@ -1,221 +1,292 @@
 //! Leader election. Leadership is a deadline on this process's own monotonic clock, so a pause cannot extend it.
+//!
+//! ```text
+//! every 2 s:  read ──▶ free, or ours? ──▶ claim ──▶ claim ──▶ … ──▶ release, on going blind or stopping
+//!              ▲                            │ failed
+//!              └────────────────────────────┘
+//! ```
+//!
+//! Every write is conditional on the version that it was decided from. So two candidates cannot both win, and a late
+//! renewal cannot hit a successor's Lease.
 
-use std::{convert::Infallible, time::Duration};
+use std::time::{Duration, Instant};
 
-use anyhow::anyhow;
-use http::{Method, Request, Response};
-use http_body_util::BodyExt;
-use jiff::SignedDuration;
-use kube::client::Body;
-use kube_leader_election::{LeaseLock, LeaseLockParams, LeaseLockResult};
+use jiff::{SignedDuration, Timestamp};
+use k8s_openapi::{
+    api::coordination::v1::{Lease, LeaseSpec},
+    apimachinery::pkg::apis::meta::v1::MicroTime,
+};
 use readiness_common::{
     api::LEASE,
-    client::{Client, Patch, optional, paths},
-    daemon::{Shared, until},
+    call::{Error, Patch, Reply, Request, decode, optional, paths},
+    health::Contact,
+    lease,
+    time::{Now, earliest},
 };
-use serde_json::{Value, json};
-use tokio::{
-    sync::watch,
-    time::{Instant, sleep_until, timeout},
-};
-
-use crate::state::State;
+use serde_json::json;
 
 const LEASE_TIME: Duration = Duration::from_secs(15);
 const RETRY: Duration = Duration::from_secs(2);
-/// How long a renewal makes this replica the leader. The rest of the lease time lets its last writes land.
+/// How long a claim makes this replica the leader. The rest of the lease time lets its last writes land.
 const MANDATE: Duration = Duration::from_secs(10);
 /// How long a leader that cannot watch the Nodes or the rules keeps the Lease.
 const GIVE_WAY_AFTER: SignedDuration = SignedDuration::from_secs(10);
-const CALL: Duration = Duration::from_secs(4);
+/// The annotation of the Lease in which a leader leaves word for the next.
+const HANDOVER: &str = "readiness.k8s.io/granted";
 
-#[derive(Clone, Copy, Default)]
-struct Mandate {
-    /// Counts unbroken spells of leadership.
-    term: u64,
-    until: Option<Instant>,
+/// How well this replica sees the Nodes and the rules.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Sight {
+    Unread,
+    Sound,
+    BlindSince(Timestamp),
 }
 
-impl Mandate {
-    fn deadline(self) -> Option<Instant> {
-        self.until.filter(|until| *until > Instant::now())
-    }
+/// What the leader wants its successor to know.
+pub trait Handover {
+    /// Whether it is waiting for `note` to be in the Lease.
+    fn is_urgent(&self) -> bool;
+    fn note(&self) -> Option<String>;
 }
 
-#[derive(Clone)]
-pub struct Leadership(watch::Receiver<Mandate>);
+#[derive(Clone, Copy, PartialEq)]
+enum Step {
+    Read,
+    Claim,
+    Release,
+}
 
-impl Leadership {
-    /// `None` unless this replica leads at this very moment.
-    pub fn term(&self) -> Option<u64> {
-        let mandate = *self.0.borrow();
-        mandate.deadline().map(|_| mandate.term)
-    }
-
-    /// Resolves when `term` may have changed.
-    pub async fn changed(&mut self) {
-        let deadline = self.0.borrow().deadline();
-        tokio::select! {
-            Ok(()) = self.0.changed() => {}
-            () = until(deadline) => {}
-        }
-    }
+/// What is known of the Lease.
+enum Known {
+    /// A call has failed, or nothing came of the last read.
+    Nothing,
+    /// From a read that has yet to be acted on. `None` if there is no Lease.
+    Read(Option<Lease>),
+    /// From the answer to our claim, so that the next needs no read.
+    Claimed(Lease),
 }
 
 pub struct Election {
-    client: Client,
-    path: String,
+    leases: String,
     identity: String,
-    lock: LeaseLock,
-    mandate: watch::Sender<Mandate>,
-    /// The version of another holder's Lease that was last seen, and since when.
-    seen: (Value, Instant),
+    known: Known,
+    /// The call under way, and when it began.
+    call: Option<(Step, Instant)>,
+    next_round: Option<Instant>,
+    /// Counts unbroken spells of leadership.
+    term: u64,
+    leads_until: Option<Instant>,
+    /// The version that was last read, and since when. Wall clocks differ between nodes, so a follower times it too.
+    unchanged: Option<(String, Instant)>,
+    is_stopping: bool,
+    /// As the calls for the Lease find it.
+    contact: Contact,
+    last_error: Option<Error>,
 }
 
 impl Election {
-    pub fn new(client: &Client, mut config: kube::Config, namespace: &str) -> anyhow::Result<(Self, Leadership)> {
-        let pod = std::env::var("POD_NAME").unwrap_or_else(|_| "coordinator".into());
-        let identity = format!("{}_{:08x}", pod.chars().take(100).collect::<String>(), fastrand::u32(..));
-        config.default_retry = false;
-        let params = LeaseLockParams { lease_name: LEASE.into(), holder_id: identity.clone(), lease_ttl: LEASE_TIME };
-        let lock = LeaseLock::new(conditional(config.try_into()?), namespace, params);
-        let (mandate, receiver) = watch::channel(Mandate::default());
-        let path = paths::named(&paths::within(paths::LEASES, namespace), LEASE);
-        Ok((
-            Self { client: client.clone(), path, identity, lock, mandate, seen: (Value::Null, Instant::now()) },
-            Leadership(receiver),
-        ))
-    }
-
-    pub async fn run(&mut self, state: &Shared<State>) -> Infallible {
-        let mut last_error = String::new();
-        loop {
-            // A replica that cannot read the cluster must not keep one that can from leading.
-            if !state.lock().health.has_read() {
-                sleep_until(Instant::now() + Duration::from_millis(50)).await;
-                continue;
-            }
-            let blind_for = state.lock().health.blind_for(self.client.clock().now());
-            if blind_for >= GIVE_WAY_AFTER && self.mandate.borrow().deadline().is_some() {
-                tracing::warn!("giving up the Lease, since the Nodes or the rules cannot be watched");
-                self.step_down().await;
-            }
-            let (started, before) = (Instant::now(), *self.mandate.borrow());
-            let is_blind = state.lock().health.blind_since().is_some();
-            let attempt = async {
-                match (before.deadline(), is_blind) {
-                    (Some(_), _) => self.acquire_or_renew().await,
-                    (None, true) => self.observe().await.map(|_| false),
-                    (None, false) => Ok(self.may_try().await? && self.acquire_or_renew().await?),
-                }
-            };
-            let outcome = timeout(CALL, attempt).await.unwrap_or_else(|_| Err(anyhow!("no answer")));
-            match &outcome {
-                Ok(_) => state.lock().health.contact.answered(self.client.clock().now()),
-                Err(_) => state.lock().health.contact.failed(started),
-            }
-            match outcome {
-                Ok(true) => {
-                    let fresh = before.deadline().is_none();
-                    self.mandate
-                        .send_replace(Mandate { term: before.term + u64::from(fresh), until: Some(started + MANDATE) });
-                    if fresh {
-                        tracing::info!(identity = self.identity, "leading");
-                    }
-                    last_error.clear();
-                }
-                Ok(false) if before.until.is_some() => {
-                    self.mandate.send_replace(Mandate { until: None, ..before });
-                    tracing::warn!("no longer leading");
-                }
-                Ok(false) => {}
-                Err(error) if error.to_string() == last_error => {}
-                Err(error) => {
-                    last_error = error.to_string();
-                    tracing::warn!(
-                        error = readiness_common::text::clean(&last_error, 300),
-                        "cannot take or renew the Lease"
-                    );
-                }
-            }
-            sleep_until(started + RETRY).await;
+    pub fn new(namespace: &str, identity: &str) -> Self {
+        Self {
+            leases: paths::within(paths::LEASES, namespace),
+            identity: identity.into(),
+            known: Known::Nothing,
+            call: None,
+            next_round: None,
+            term: 0,
+            leads_until: None,
+            unchanged: None,
+            is_stopping: false,
+            contact: Contact::default(),
+            last_error: None,
         }
     }
 
-    async fn acquire_or_renew(&self) -> anyhow::Result<bool> {
-        Ok(match self.lock.try_acquire_or_renew().await? {
-            LeaseLockResult::Acquired(lease) => {
-                lease.spec.and_then(|spec| spec.holder_identity).as_ref() == Some(&self.identity)
+    /// `None` unless this replica leads at this very moment.
+    pub fn term(&self, now: Now) -> Option<u64> {
+        self.leads_until.is_some_and(|until| until > now.instant).then_some(self.term)
+    }
+
+    /// The note in the Lease, as the latest claim left it.
+    pub fn handover(&self) -> Option<&str> {
+        let Known::Claimed(lease) = &self.known else { return None };
+        lease.metadata.annotations.as_ref()?.get(HANDOVER).map(String::as_str)
+    }
+
+    pub fn contact(&self) -> Contact {
+        self.contact
+    }
+
+    /// For a replica that starts during an outage, and so has made no call for the Lease.
+    pub fn note_outage(&mut self, now: Now) {
+        self.contact.failed(now.instant);
+    }
+
+    /// For how long changes have been missed although the API server was there.
+    pub fn blind_for(&self, sight: Sight, now: Now) -> SignedDuration {
+        match sight {
+            Sight::BlindSince(since) if !self.contact.is_lost() => {
+                now.time.duration_since(self.contact.outage_ended().map_or(since, |ended| ended.max(since)))
             }
-            LeaseLockResult::NotAcquired(_) => false,
-        })
+            _ => SignedDuration::ZERO,
+        }
     }
 
-    /// Reads the Lease. The library compares wall clocks, which differ between nodes, so a follower times it too.
-    async fn observe(&mut self) -> anyhow::Result<Option<Value>> {
-        let lease = optional(self.client.get::<Value>(&self.path).await)?;
-        if let Some(version) = lease.as_ref().map(|lease| &lease["metadata"]["resourceVersion"])
-            && self.seen.0 != *version
-        {
-            self.seen = (version.clone(), Instant::now());
-        }
-        Ok(lease)
+    pub fn deadline(&self) -> Option<Instant> {
+        let round = self.next_round.filter(|_| self.call.is_none() && !self.is_stopping);
+        earliest([round, self.leads_until])
     }
 
-    async fn may_try(&mut self) -> anyhow::Result<bool> {
-        let Some(lease) = self.observe().await? else { return Ok(true) };
-        let (version, spec) = (&lease["metadata"]["resourceVersion"], &lease["spec"]);
-        let holder = spec["holderIdentity"].as_str().unwrap_or_default();
-        if holder.is_empty() || self.seen.1.elapsed() >= LEASE_TIME {
-            // Leave it plainly expired, and with every field that the library insists on.
-            let transitions = spec["leaseTransitions"].as_i64().unwrap_or(0);
-            let spec = json!({"holderIdentity": "", "renewTime": "2000-01-01T00:00:00.000000Z", "leaseDurationSeconds": 1, "leaseTransitions": transitions});
-            self.client
-                .patch::<Value>(
-                    &self.path,
-                    Patch::Merge,
-                    &json!({"metadata": {"resourceVersion": version}, "spec": spec}),
-                )
-                .await?;
-            return Ok(true);
-        }
-        Ok(holder == self.identity || self.seen.1.elapsed() >= MANDATE)
+    /// Ends the term, and lets the other replica take over at its next try.
+    pub fn stop(&mut self) {
+        (self.is_stopping, self.leads_until) = (true, None);
     }
 
-    /// Lets the other replica take over at its next try.
-    pub async fn step_down(&self) {
-        let term = self.mandate.borrow().term;
-        if self.mandate.send_replace(Mandate { term, until: None }).deadline().is_some()
-            && !matches!(timeout(CALL, self.lock.step_down()).await, Ok(Ok(())))
-        {
-            tracing::warn!("could not give up the Lease; it will run out");
+    pub fn has_stopped(&self) -> bool {
+        self.is_stopping && self.call.is_none()
+    }
+
+    /// Ends a term that has run out, or that this replica is too blind to serve.
+    pub fn review(&mut self, sight: Sight, now: Now) {
+        if self.leads_until.is_none() {
+            return;
         }
+        if self.term(now).is_none() {
+            self.resign("the Lease could not be renewed");
+        } else if self.blind_for(sight, now) >= GIVE_WAY_AFTER {
+            self.resign("giving up the Lease, since the Nodes or the rules cannot be watched");
+        }
+    }
+
+    /// The call that is due. `leader` is there during a term.
+    pub fn next(&mut self, sight: Sight, leader: Option<&impl Handover>, now: Now) -> Option<Request> {
+        // A replica that cannot read the cluster must not keep one that can from leading.
+        if self.call.is_some() || sight == Sight::Unread {
+            return None;
+        }
+        let is_round_due = !self.is_stopping && self.next_round.is_none_or(|time| time <= now.instant);
+        let wants_lease = !self.is_stopping && (self.term(now).is_some() || sight == Sight::Sound);
+        let is_urgent = leader.is_some_and(Handover::is_urgent);
+        let (step, request) = match std::mem::replace(&mut self.known, Known::Nothing) {
+            Known::Claimed(lease) | Known::Read(Some(lease)) if !wants_lease && self.is_ours(&lease) => {
+                (Step::Release, self.release(&lease))
+            }
+            Known::Claimed(lease) if is_round_due || is_urgent => (Step::Claim, self.claim(&lease, leader, now)),
+            Known::Claimed(lease) => {
+                self.known = Known::Claimed(lease);
+                return None;
+            }
+            Known::Read(None) if wants_lease => (Step::Claim, self.create(now)),
+            Known::Read(Some(lease)) if wants_lease && self.may_claim(&lease, now) => {
+                (Step::Claim, self.claim(&lease, leader, now))
+            }
+            _ if is_round_due => (Step::Read, Request::get(self.path())),
+            _ => return None,
+        };
+        (self.call, self.next_round) = (Some((step, now.instant)), Some(now.instant + RETRY));
+        Some(request)
+    }
+
+    pub fn take(&mut self, reply: Reply, now: Now) {
+        let Some((step, started)) = self.call.take() else { return };
+        let outcome = match step {
+            Step::Read => optional(decode(reply)).map(|found| self.take_read(found, now)),
+            Step::Claim => decode(reply).map(|lease| self.take_claimed(lease, started, now)),
+            Step::Release => reply.map(drop),
+        };
+        match outcome {
+            // Losing a race for the Lease shows that the server is there.
+            Err(error) if !error.is_conflict() => {
+                self.contact.failed(started);
+                if self.last_error.as_ref() != Some(&error) {
+                    tracing::warn!(%error, "cannot take, renew or give up the Lease");
+                }
+                self.last_error = Some(error);
+            }
+            _ => self.contact.answered(now),
+        }
+    }
+
+    fn take_read(&mut self, found: Option<Lease>, now: Now) {
+        let version = found.as_ref().and_then(|lease| lease.metadata.resource_version.clone());
+        if self.unchanged.as_ref().map(|(version, _)| version) != version.as_ref() {
+            self.unchanged = version.map(|version| (version, now.instant));
+        }
+        if self.leads_until.is_some() && !found.as_ref().is_some_and(|lease| self.is_ours(lease)) {
+            self.resign("the Lease is no longer ours");
+        }
+        self.known = Known::Read(found);
+    }
+
+    fn take_claimed(&mut self, lease: Lease, started: Instant, now: Now) {
+        if self.term(now).is_none() {
+            self.term += 1;
+        }
+        // A claim that outlasts its own mandate, as across a pause, gives none.
+        let until = Some(started + MANDATE).filter(|until| *until > now.instant);
+        let leads_until = until.filter(|_| !self.is_stopping && self.is_ours(&lease));
+        if self.term(now).is_none() && leads_until.is_some() {
+            tracing::info!(identity = self.identity, "leading");
+        }
+        (self.leads_until, self.known, self.last_error) = (leads_until, Known::Claimed(lease), None);
+    }
+
+    fn resign(&mut self, why: &str) {
+        tracing::warn!("no longer leading: {why}");
+        self.leads_until = None;
+    }
+
+    fn is_ours(&self, lease: &Lease) -> bool {
+        holder(lease) == self.identity
+    }
+
+    fn may_claim(&self, lease: &Lease, now: Now) -> bool {
+        let unchanged_for = self.unchanged.as_ref().map_or(Duration::ZERO, |(_, since)| now.instant - *since);
+        let has_run_out =
+            unchanged_for >= LEASE_TIME || unchanged_for >= MANDATE && lease::holder(lease, now.time).is_none();
+        self.is_ours(lease) || holder(lease).is_empty() || has_run_out
+    }
+
+    fn create(&self, now: Now) -> Request {
+        let spec =
+            LeaseSpec { acquire_time: Some(MicroTime(now.time)), lease_transitions: Some(0), ..self.renewal(now) };
+        Request::create(&self.leases, json!({"metadata": {"name": LEASE}, "spec": spec}))
+    }
+
+    /// A claim from outside a term leaves the last leader's note, for this replica to take over.
+    fn claim(&self, lease: &Lease, leader: Option<&impl Handover>, now: Now) -> Request {
+        let mut spec = self.renewal(now);
+        if !self.is_ours(lease) {
+            let transitions = lease.spec.as_ref().and_then(|spec| spec.lease_transitions).unwrap_or(0);
+            (spec.acquire_time, spec.lease_transitions) =
+                (Some(MicroTime(now.time)), Some(transitions.saturating_add(1)));
+        }
+        let mut metadata = json!({"resourceVersion": lease.metadata.resource_version});
+        if let Some(leader) = leader {
+            metadata["annotations"] = json!({HANDOVER: leader.note()});
+        }
+        Request::patch(self.path(), Patch::Merge, json!({"metadata": metadata, "spec": spec}))
+    }
+
+    fn release(&self, lease: &Lease) -> Request {
+        let spec = LeaseSpec { holder_identity: Some(String::new()), ..LeaseSpec::default() };
+        let patch = json!({"metadata": {"resourceVersion": lease.metadata.resource_version}, "spec": spec});
+        Request::patch(self.path(), Patch::Merge, patch)
+    }
+
+    fn renewal(&self, now: Now) -> LeaseSpec {
+        LeaseSpec {
+            holder_identity: Some(self.identity.clone()),
+            lease_duration_seconds: Some(LEASE_TIME.as_secs() as i32),
+            renew_time: Some(MicroTime(now.time)),
+            ..LeaseSpec::default()
+        }
+    }
+
+    fn path(&self) -> String {
+        paths::named(&self.leases, LEASE)
     }
 }
 
-/// The library's patches carry no resourceVersion, so two candidates could both win. This client adds that of the last GET.
-fn conditional(inner: kube::Client) -> kube::Client {
-    let last_read = Shared::<Value>::default();
-    let service = tower::service_fn(move |request: Request<Body>| {
-        let (inner, last_read) = (inner.clone(), last_read.clone());
-        async move {
-            let (head, mut body) = request.into_parts();
-            let method = head.method.clone();
-            if method == Method::PATCH {
-                let mut patch: Value = serde_json::from_slice(&body.collect_bytes().await?)?;
-                let version = last_read.lock().take();
-                version.as_str().ok_or("a patch of the Lease must follow a read")?;
-                patch["metadata"]["resourceVersion"] = version;
-                body = patch.to_string().into_bytes().into();
-            }
-            let (head, body) = inner.send(Request::from_parts(head, body)).await?.into_parts();
-            let bytes = http_body_util::Limited::new(body, 4 << 20).collect().await?.to_bytes();
-            if method == Method::GET {
-                *last_read.lock() =
-                    serde_json::from_slice::<Value>(&bytes).unwrap_or_default()["metadata"]["resourceVersion"].clone();
-            }
-            Ok::<_, tower::BoxError>(Response::from_parts(head, Body::from(bytes)))
-        }
-    });
-    kube::Client::new(service, "default")
+fn holder(lease: &Lease) -> &str {
+    lease.spec.as_ref().and_then(|spec| spec.holder_identity.as_deref()).unwrap_or_default()
 }

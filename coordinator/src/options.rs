@@ -1,11 +1,13 @@
 //! The command line.
 
-use std::{net::SocketAddr, path::PathBuf, time::Duration};
+use std::{net::SocketAddr, path::PathBuf};
 
 use readiness_common::{
     api::{Selector, Span},
     daemon::Logging,
 };
+
+use crate::settings::BackstopAfter;
 
 /// Reports on, admits and backs up NodeReadinessRules
 #[derive(clap::Parser)]
@@ -24,7 +26,7 @@ pub struct Options {
     pub listen: SocketAddr,
     /// How long a node's plan may stay undone before the leader applies it, or "never"
     #[arg(long, default_value = "15s")]
-    pub backstop_after: Backstop,
+    pub backstop_after: BackstopAfter,
     /// Keep a NodeReadinessEvaluation for each node
     #[arg(long)]
     pub evaluations: bool,
@@ -70,20 +72,6 @@ pub enum Command {
         #[arg(long, value_name = "SELECTOR", value_parser = some_labels)]
         release: Option<Selector>,
     },
-}
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Backstop {
-    After(Duration),
-    Never,
-}
-
-impl std::str::FromStr for Backstop {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        if text == "never" { Ok(Self::Never) } else { text.parse().map(|span: Span| Self::After(span.get())) }
-    }
 }
 
 fn lifetime(text: &str) -> Result<Span, String> {

@@ -1,6 +1,5 @@
-//! Runs the probes that select this node, each in a task of its own, and publishes their conditions in one patch.
+//! Has the checks of the probes that select this node run, and publishes their conditions in one patch.
 
-mod checks;
 mod demands;
 mod publish;
 mod runner;
@@ -9,56 +8,52 @@ mod tracker;
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
-    time::Duration,
+    time::{Duration, Instant},
 };
 
-pub use checks::Host;
 pub use demands::Demands;
 use jiff::Timestamp;
 use readiness_common::{
-    api::{Node, Probe, ProbeSpec, publisher},
-    client::{Backoff, Client, Patch},
+    api::{Node, Probe, ProbeSpec},
+    call::{Error, Patch, Request, paths},
     marks::{Annotation, ProbeRecord},
+    pacer::Pacer,
     plan::ProbeState,
+    time::Now,
 };
-use tokio::{
-    sync::{Notify, watch},
-    time::Instant,
-};
+pub use runner::ProbeResult;
 
 use self::{
-    checks::Context,
     publish::{Publication, Source},
     runner::Runner,
 };
 use crate::{
-    catalog::Catalog,
-    own_node::{Facts, OwnNode},
-    view::View,
+    action::{Action, CheckId, CheckOrder, CheckResult},
+    watch::{Catalog, Facts, Patched, Snapshot},
 };
 
 /// How long a write waits for probes that have just started, so that they share a patch.
 const GATHER: Duration = Duration::from_millis(500);
+/// Another writer of the same condition would otherwise be answered in a tight loop.
+const BETWEEN_WRITES: Duration = Duration::from_millis(250);
 /// How long a hold waits for the probes to be read, in case one of them publishes what it misses.
 const CATALOG_PATIENCE: Duration = Duration::from_secs(30);
 
 pub struct Prober {
-    context: Context,
-    view: View,
-    facts: watch::Sender<Facts>,
     /// By the type of the condition.
     runners: BTreeMap<String, Runner>,
+    last_id: CheckId,
+    /// As the checks last learnt them.
+    facts: Facts,
     /// The UIDs of probes that do not run, but whose conditions are to stay. `None` while the probes are unsettled.
     frozen: Option<Vec<String>>,
     /// Set while there may be probes that this agent has not heard of: until when a hold waits for them.
     unsure_until: Option<Timestamp>,
     /// The Node's UID and boot that the runners' results belong to.
     life: (String, String),
-    changed: Arc<Notify>,
     heartbeat: Duration,
     wake: Option<Instant>,
-    not_before: Instant,
-    backoff: Backoff,
+    writes: Pacer,
 }
 
 /// Just under five minutes, and different on each node.
@@ -67,21 +62,17 @@ fn heartbeat() -> Duration {
 }
 
 impl Prober {
-    pub fn new(client: &Client, host: Host, view: &View) -> Self {
-        let (facts, receiver) = watch::channel(Facts::default());
+    pub fn new() -> Self {
         Self {
-            context: Context { client: client.clone(), node: view.name.clone(), host: Arc::new(host), facts: receiver },
-            view: view.clone(),
-            facts,
             runners: BTreeMap::new(),
+            last_id: 0,
+            facts: Facts::default(),
             frozen: None,
             unsure_until: None,
             life: Default::default(),
-            changed: Arc::default(),
             heartbeat: heartbeat(),
             wake: None,
-            not_before: Instant::now(),
-            backoff: Backoff::starting_at(Duration::from_millis(500)),
+            writes: Pacer::new(Duration::from_millis(500)),
         }
     }
 
@@ -89,46 +80,55 @@ impl Prober {
         self.wake
     }
 
-    pub async fn changed(&self) {
-        self.changed.notified().await;
+    /// By the probes' names.
+    pub fn results(&self) -> impl Iterator<Item = &ProbeResult> {
+        let latest = self.runners.values().filter_map(|runner| runner.latest.as_ref());
+        latest.map(|result| (&result.name, result)).collect::<BTreeMap<_, _>>().into_values()
     }
 
-    /// Starts and stops checks as the Node and the probes call for. It writes nothing.
-    pub fn follow(&mut self, own: &OwnNode, catalog: &Catalog<ProbeSpec>, demands: &Demands) {
-        let (probes, now) = (catalog.settled(), self.context.client.clock().now());
-        let is_unsure = catalog.is_blind() || probes.is_none() && !catalog.lacks_crd();
-        self.unsure_until = self.unsure_until.or(now.checked_add(CATALOG_PATIENCE).ok()).filter(|_| is_unsure);
+    /// True if the result may change what is published or planned.
+    pub fn take(&mut self, result: CheckResult, now: Now, actions: &mut Vec<Action>) -> bool {
+        let runner = self.runners.values_mut().find(|runner| runner.id == result.id);
+        runner.is_some_and(|runner| runner.take(result, now, actions))
+    }
+
+    /// Starts and stops checks as the Node and the probes call for.
+    pub fn follow(
+        &mut self,
+        snapshot: Option<&Arc<Snapshot>>,
+        catalog: &Catalog<ProbeSpec>,
+        demands: &Demands,
+        now: Now,
+        actions: &mut Vec<Action>,
+    ) {
+        let is_unsure = catalog.is_blind() || catalog.settled().is_none() && !catalog.lacks_crd();
+        self.unsure_until = self.unsure_until.or(now.time.checked_add(CATALOG_PATIENCE).ok()).filter(|_| is_unsure);
         self.frozen = None;
-        let Some(snapshot) = own.current() else { return };
+        let Some(snapshot) = snapshot else { return };
         let node = &snapshot.node;
-        self.facts.send_if_modified(|facts| {
-            let differs = *facts != snapshot.facts;
-            facts.clone_from(&snapshot.facts);
-            differs
-        });
-        let life = (node.meta.uid.clone(), node.boot_id.clone());
-        if self.life != life {
-            self.life = life;
-            self.runners.clear();
-        }
-        if let Some(probes) = probes {
-            self.supervise(node, &probes);
-            self.frozen = Some(if is_unsure {
-                recorded(node).map(|(uid, _)| uid.into()).collect()
-            } else {
-                frozen(node, &probes)
+        self.follow_node(snapshot, actions);
+        if let Some(probes) = catalog.settled() {
+            self.supervise(snapshot, probes, now, actions);
+            self.frozen = Some(match is_unsure {
+                true => recorded(node).map(|(uid, _)| uid.into()).collect(),
+                false => frozen(node, probes),
             });
         }
         self.pass_on(node, demands);
     }
 
     /// How those of `kinds` stand that a probe publishes here, or may be about to.
-    pub fn states<'a>(&self, node: &Node, kinds: impl Iterator<Item = &'a str>) -> BTreeMap<String, ProbeState> {
+    pub fn states<'a>(
+        &self,
+        node: &Node,
+        kinds: impl Iterator<Item = &'a str>,
+        now: Now,
+    ) -> BTreeMap<String, ProbeState> {
         let recorded: BTreeSet<_> = recorded(node).map(|(_, record)| record.condition_type).collect();
         let state = |kind: &str| {
             let shown = node.condition(kind).map(|found| found.status);
             match (self.runners.get(kind), self.unsure_until) {
-                (Some(runner), _) if self.frozen.is_some() => Some(runner.state(shown)),
+                (Some(runner), _) if self.frozen.is_some() => Some(runner.state(shown, now)),
                 (runner, Some(until)) if runner.is_some() || shown.is_none() || recorded.contains(kind) => {
                     Some(ProbeState::Unheard { until })
                 }
@@ -139,52 +139,63 @@ impl Prober {
         kinds.filter_map(|kind| Some((kind.to_owned(), state(kind)?))).collect()
     }
 
-    /// True if it called the API server.
-    pub async fn publish(&mut self, own: &mut OwnNode, demands: &Demands) -> bool {
+    /// The patch that is due. `snapshot` is the Node, unless that is known to be out of date.
+    pub fn publish(&mut self, snapshot: Option<&Arc<Snapshot>>, demands: &Demands, now: Now) -> Option<Request> {
         self.wake = None;
-        let Some(snapshot) = own.writable() else { return false };
-        let node = &snapshot.node;
+        let node = &snapshot?.node;
         self.pass_on(node, demands);
-        let Some(frozen) = &self.frozen else { return false };
-        let sources = self.runners.iter().map(|(kind, runner)| Source {
-            uid: &runner.uid,
-            name: &runner.name,
-            kind,
-            outcome: runner.outcome(),
-        });
-        let sources: Vec<_> = sources.collect();
-        let frozen: Vec<_> = frozen.iter().map(String::as_str).collect();
-        // A condition that works must not go stale between two heartbeats.
-        let max_ages = self.runners.keys().filter_map(|kind| demands.max_ages.get(kind));
-        let interval = max_ages.map(|age| (*age / 2).max(Duration::from_secs(1))).fold(self.heartbeat, Duration::min);
-        let clock = self.context.client.clock();
-        let patch = match publish::publication(node, &sources, &frozen, &demands.awaited, clock.now(), interval) {
+        let patch = match self.publication(node, demands, now)? {
             Publication::Patch(patch) => patch,
             Publication::Until(time) => {
-                self.wake = time.map(|time| clock.instant_of(time));
-                return false;
+                self.wake = time.map(|time| now.instant_of(time));
+                return None;
             }
         };
-        let starting =
-            self.runners.values().filter(|runner| runner.outcome().is_none()).map(|runner| runner.started + GATHER);
-        self.wake = starting.chain([self.not_before]).max().filter(|time| *time > Instant::now());
-        if self.wake.is_some() {
-            return false;
-        }
-        match own.patch(Patch::Strategic, true, &patch).await {
-            Ok(()) => {
-                self.backoff.reset();
+        let starting = self.runners.values().filter(|runner| runner.outcome(now).is_none());
+        let gathered = starting.map(|runner| runner.started + GATHER).max();
+        self.wake = gathered.max(self.writes.not_before()).filter(|time| *time > now.instant);
+        let path = paths::status_of(paths::NODES, node.name());
+        self.wake.is_none().then(|| Request::patch(path, Patch::Strategic, patch))
+    }
+
+    pub fn take_published(&mut self, outcome: Result<Patched, Error>, now: Now, actions: &mut Vec<Action>) {
+        match outcome {
+            Ok(_) => {
                 self.heartbeat = heartbeat();
-                // Another writer of the same condition would otherwise be answered in a tight loop.
-                self.not_before = Instant::now() + Duration::from_millis(250);
+                self.writes.succeeded();
+                self.writes.pause(now, BETWEEN_WRITES);
             }
             Err(error) if error.is_conflict() => {}
             Err(error) => {
-                self.view.failed("publish the probes' conditions", &error);
-                self.not_before = Instant::now() + self.backoff.after(&error);
+                actions.push(Action::failed("publish the probes' conditions", &error));
+                self.writes.failed(now, &error);
             }
         }
-        true
+    }
+
+    fn publication(&self, node: &Node, demands: &Demands, now: Now) -> Option<Publication> {
+        let frozen: Vec<_> = self.frozen.as_ref()?.iter().map(String::as_str).collect();
+        let sources = self.runners.iter().map(|(kind, runner)| Source {
+            uid: runner.probe.uid(),
+            name: runner.probe.name(),
+            kind,
+            outcome: runner.outcome(now).cloned(),
+        });
+        // A condition that works must not go stale between two heartbeats.
+        let max_ages = self.runners.keys().filter_map(|kind| demands.max_ages.get(kind));
+        let interval = max_ages.map(|age| (*age / 2).max(Duration::from_secs(1))).fold(self.heartbeat, Duration::min);
+        Some(publish::publication(node, &Vec::from_iter(sources), &frozen, &demands.awaited, now.time, interval))
+    }
+
+    fn follow_node(&mut self, Snapshot { node, facts }: &Snapshot, actions: &mut Vec<Action>) {
+        if self.facts != *facts {
+            self.facts.clone_from(facts);
+            actions.push(Action::Check(CheckOrder::Learn(facts.clone())));
+        }
+        if (&self.life.0, &self.life.1) != (&node.meta.uid, &node.boot_id) {
+            self.life = (node.meta.uid.clone(), node.boot_id.clone());
+            self.stop(|_| true, actions);
+        }
     }
 
     fn pass_on(&mut self, node: &Node, demands: &Demands) {
@@ -193,21 +204,27 @@ impl Prober {
         }
     }
 
-    fn supervise(&mut self, node: &Node, probes: &[Arc<Probe>]) {
-        let runs_here = |probe: &Probe, spec: &ProbeSpec| {
-            let winner = publisher(probes.iter().map(Arc::as_ref), node, &spec.condition_type);
-            probe.unknown_fields.is_empty() && winner.is_some_and(|winner| winner.uid() == probe.uid())
+    fn supervise(&mut self, snapshot: &Arc<Snapshot>, probes: &[Arc<Probe>], now: Now, actions: &mut Vec<Action>) {
+        let node = &snapshot.node;
+        let running = probes.iter().filter(|probe| probe.unknown_fields.is_empty() && probe.publishes_on(node, probes));
+        let running: Vec<_> = running.filter_map(|probe| Some((probe, probe.selecting(node)?))).collect();
+        let is_as_started = |started: &Probe| {
+            running.iter().any(|(probe, _)| probe.uid() == started.uid() && probe.spec == started.spec)
         };
-        let selecting = probes.iter().filter_map(|probe| Some((&**probe, probe.selecting(node)?)));
-        let active: Vec<_> = selecting.filter(|(probe, spec)| runs_here(probe, spec)).collect();
-        self.runners.retain(|_, runner| {
-            active.iter().any(|(probe, _)| probe.uid() == runner.uid && probe.meta.generation == runner.generation)
-        });
-        self.view.known.lock().results.retain(|name, _| active.iter().any(|(probe, _)| probe.name() == name));
-        for (probe, spec) in active {
-            let start = || Runner::start(probe, spec, node, &self.context, &self.view, &self.changed);
-            self.runners.entry(spec.condition_type.clone()).or_insert_with(start);
+        self.stop(|runner| !is_as_started(&runner.probe), actions);
+        for (probe, spec) in running {
+            if !self.runners.contains_key(&spec.condition_type) {
+                self.last_id += 1;
+                let runner = Runner::start(self.last_id, (probe, spec), snapshot, now, actions);
+                self.runners.insert(spec.condition_type.clone(), runner);
+            }
         }
+    }
+
+    fn stop(&mut self, is_over: impl Fn(&Runner) -> bool, actions: &mut Vec<Action>) {
+        let over = self.runners.values().filter(|runner| is_over(runner));
+        actions.extend(over.map(|runner| Action::Check(CheckOrder::Stop(runner.id))));
+        self.runners.retain(|_, runner| !is_over(runner));
     }
 }
 
@@ -218,8 +235,6 @@ fn recorded(node: &Node) -> impl Iterator<Item = (&str, ProbeRecord)> {
 
 /// The UIDs of the probes that this agent cannot read, or knows only in part.
 fn frozen(node: &Node, probes: &[Arc<Probe>]) -> Vec<String> {
-    let is_frozen = |probe: &&Arc<Probe>| {
-        probe.spec.is_err() || !probe.unknown_fields.is_empty() && probe.selecting(node).is_some()
-    };
-    probes.iter().filter(is_frozen).map(|probe| probe.uid().into()).collect()
+    let frozen = probes.iter().filter(|probe| probe.spec.is_err() || probe.is_too_new_on(node));
+    frozen.map(|probe| probe.uid().into()).collect()
 }

@@ -4,13 +4,13 @@ use std::{collections::BTreeMap, time::Duration};
 
 use jiff::{SignedDuration, Timestamp};
 use readiness_common::{
-    api::{Node, Time, is_probe_condition},
+    api::{Node, Time, condition_removal},
     marks::{self, Annotation, ProbeRecord},
     room,
 };
 use serde_json::{Value, json};
 
-use super::checks::Outcome;
+use crate::outcome::Outcome;
 
 /// A probe that publishes on this node.
 pub struct Source<'a> {
@@ -45,10 +45,8 @@ pub fn publication(
         match sources.iter().find(|source| source.kind == kind) {
             // The record stays until its successor has written one, so the condition is never without an owner.
             Some(successor) if successor.outcome.is_none() => continue,
-            None if is_probe_condition(&kind) && node.condition(&kind).is_some() => {
-                conditions.insert(kind.clone(), json!({"type": kind, "$patch": "delete"}));
-            }
-            _ => {}
+            Some(_) => {}
+            None => conditions.extend(condition_removal(node, &kind).map(|removal| (kind, removal))),
         }
         annotations.insert(Annotation::Probe.key(uid), None);
     }

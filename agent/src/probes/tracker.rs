@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use readiness_common::api::{ProbeSpec, Status};
 
-use super::checks::Outcome;
+use crate::outcome::{Outcome, Trigger};
 
 pub struct Tracker {
     /// What this tracker's own runs have decided. What it started from is never offered for publishing again:
@@ -28,7 +28,8 @@ impl Tracker {
     /// Takes a run, and says whether the period starts anew.
     ///
     /// A run that a watch prompted may begin a streak but does not add to it, so that a threshold also takes time.
-    pub fn observe(&mut self, spec: &ProbeSpec, outcome: Outcome, periodic: bool) -> bool {
+    pub fn observe(&mut self, spec: &ProbeSpec, outcome: Outcome, trigger: Trigger) -> bool {
+        let periodic = trigger == Trigger::Period;
         let passes = outcome.status == Status::True;
         let continued = self.streak.filter(|(passed, _)| *passed == passes).map(|(_, count)| count);
         let count = continued.unwrap_or(0).saturating_add(u32::from(periodic || passes && continued.is_none()));
@@ -97,7 +98,7 @@ mod tests {
             if run == '.' {
                 tracker.mark_reported();
             } else {
-                tracker.observe(&spec, outcome, run.is_uppercase());
+                tracker.observe(&spec, outcome, if run.is_uppercase() { Trigger::Period } else { Trigger::Change });
             }
             look(&tracker).map_or("-".into(), |outcome| outcome.status.to_string()[..1].to_owned())
         };

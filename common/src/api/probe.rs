@@ -109,6 +109,13 @@ pub enum Check {
     File(PathCheck),
 }
 
+impl Check {
+    /// Whether it judges objects in the API, and so knows no more than the API server does.
+    pub fn reads_the_api(&self) -> bool {
+        matches!(self, Self::DaemonSet(_) | Self::CsiDriver(_) | Self::Resource(_))
+    }
+}
+
 /// Passes when a GET on this node answers 2xx. Redirects are not followed.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct HttpCheck {
@@ -285,6 +292,11 @@ pub struct ProbeCounts {
 /// Whether a probe may write a condition of this type. Kubelet's own have no prefix.
 pub fn is_probe_condition(kind: &str) -> bool {
     kind.contains('/') && is_label_key(kind)
+}
+
+/// The entry in a strategic merge patch that takes a probe's condition off `node`, if it is there.
+pub fn condition_removal(node: &Node, kind: &str) -> Option<Value> {
+    (is_probe_condition(kind) && node.condition(kind).is_some()).then(|| json!({"type": kind, "$patch": "delete"}))
 }
 
 impl Spec for ProbeSpec {

@@ -8,6 +8,8 @@ use std::{
 use jiff::{SignedDuration, Timestamp};
 use tokio::time::Instant;
 
+use crate::time::Now;
+
 #[derive(Clone)]
 pub struct Clock(Arc<Mutex<(Instant, Timestamp)>>);
 
@@ -16,15 +18,19 @@ impl Clock {
         Self(Arc::new(Mutex::new((Instant::now(), Timestamp::now()))))
     }
 
+    pub fn read(&self) -> Now {
+        let (then, time) = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let instant = Instant::now();
+        Now { instant: instant.into_std(), time: time.checked_add(instant - then).unwrap_or(time) }
+    }
+
     pub fn now(&self) -> Timestamp {
-        let (instant, time) = *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        time.checked_add(instant.elapsed()).unwrap_or(time)
+        self.read().time
     }
 
     /// The moment at which this clock will read `time`, or an hour from now if that is sooner.
     pub fn instant_of(&self, time: Timestamp) -> Instant {
-        let wait = time.duration_since(self.now()).clamp(SignedDuration::ZERO, SignedDuration::from_hours(1));
-        Instant::now() + wait.unsigned_abs()
+        self.read().instant_of(time).into()
     }
 
     pub(super) fn observe(&self, header: &str, round_trip: Duration) {

@@ -6,9 +6,11 @@ use serde_json::{Value, json};
 use tokio::{sync::mpsc, time::Instant};
 
 use super::{Client, paths};
+pub use crate::event::{About, Severity};
 use crate::{
-    api::{API_VERSION, Meta, Time},
-    plan::{Action, Step},
+    api::{Meta, Time},
+    event::Announcement,
+    plan::Step,
     text,
 };
 
@@ -17,19 +19,6 @@ const REFILL: Duration = Duration::from_secs(30);
 /// Lets the API server pass a change on to its watchers, the scheduler among them, before it hears of the event.
 const GIVE_WAY: Duration = Duration::from_millis(20);
 const QUEUE: usize = 256;
-
-#[derive(Clone, Copy, PartialEq)]
-pub enum Severity {
-    Normal,
-    Warning,
-}
-
-/// The object that an event is about.
-#[derive(Clone, Copy)]
-pub enum About<'a> {
-    Node(&'a Meta),
-    Rule(&'a Meta),
-}
 
 pub struct Events {
     client: Client,
@@ -56,31 +45,26 @@ impl Events {
     }
 
     pub fn step(&mut self, node: &Meta, step: &Step) {
-        let (severity, reason) = match step.action {
-            Action::Added => (Severity::Normal, "TaintAdded"),
-            Action::Removed => (Severity::Normal, "TaintRemoved"),
-            Action::Adopted => (Severity::Normal, "TaintAdopted"),
-            Action::TimedOut => (Severity::Warning, "HoldTimedOut"),
-        };
-        self.publish(About::Node(node), severity, reason, &step.to_string());
+        self.announce(Announcement::of_step(node, step));
     }
 
     pub fn publish(&mut self, about: About<'_>, severity: Severity, reason: &str, message: &str) {
-        let (api_version, kind, meta) = match about {
-            About::Node(meta) => ("v1", "Node", meta),
-            About::Rule(meta) => (API_VERSION, "NodeReadinessRule", meta),
-        };
+        self.announce(Announcement::new(about, severity, reason, message));
+    }
+
+    pub fn announce(&mut self, announcement: Announcement) {
+        let Announcement { api_version, kind, name, uid, severity, reason, message } = announcement;
         let warning = severity == Severity::Warning;
-        if !self.allows((meta.uid.clone(), warning)) {
+        if !self.allows((uid.clone(), warning)) {
             return;
         }
         let now = Time::from(self.client.clock().now());
         let event = json!({
             "metadata": {"generateName": "node-readiness-"},
-            "involvedObject": {"apiVersion": api_version, "kind": kind, "name": meta.name, "uid": meta.uid},
+            "involvedObject": {"apiVersion": api_version, "kind": kind, "name": name, "uid": uid},
             "type": if warning { "Warning" } else { "Normal" },
             "reason": reason,
-            "message": text::clean(message, 1000),
+            "message": text::clean(&message, 1000),
             "source": {"component": self.client.name},
             "firstTimestamp": now,
             "lastTimestamp": now,

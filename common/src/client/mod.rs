@@ -1,21 +1,14 @@
 //! Calls to the API server. kube supplies credentials and transport; this adds timeouts, limits and slim types.
 
-mod backoff;
 mod clock;
-mod contact;
-mod error;
 pub mod events;
-pub mod paths;
 pub mod watch;
 
 use std::time::Duration;
 
 use anyhow::Context;
-pub use backoff::{Backoff, jitter};
 use bytes::Bytes;
 pub use clock::Clock;
-pub use contact::Contact;
-pub use error::{Error, optional};
 use http::{Method, Request, Response, header};
 use http_body_util::{BodyExt, Limited};
 use kube::client::Body;
@@ -23,18 +16,20 @@ use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::Value;
 use tokio::time::{Instant, timeout};
 
-use crate::api::Meta;
+use crate::{
+    api::Meta,
+    call::{self, Reply, Verb, decode},
+};
+pub use crate::{
+    call::{Error, Partial, Patch, optional, paths},
+    health::Contact,
+    pacer::{Backoff, jitter},
+};
 
 const TIMEOUT: Duration = Duration::from_secs(15);
 const BODY_LIMIT: usize = 128 << 20;
 const PAGE: &str = "100";
 const JSON: &str = "application/json";
-
-/// An object of which only the metadata is wanted.
-#[derive(Clone, Debug, Deserialize)]
-pub struct Partial {
-    pub metadata: Meta,
-}
 
 #[derive(Deserialize)]
 struct Page<T> {
@@ -64,13 +59,6 @@ impl Detail {
             (Self::Metadata, true) => "application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1",
         }
     }
-}
-
-#[derive(Clone, Copy)]
-pub enum Patch {
-    Merge,
-    Strategic,
-    Json,
 }
 
 #[derive(Clone)]
@@ -119,8 +107,18 @@ impl Client {
         self.transport.default_namespace()
     }
 
+    pub async fn perform(&self, call::Request { verb, path }: &call::Request) -> Reply {
+        match verb {
+            Verb::Get => self.call(Method::GET, path, JSON, None).await,
+            Verb::ListMetadata => self.call(Method::GET, path, Detail::Metadata.accept(true), None).await,
+            Verb::Create(object) => self.write(Method::POST, path, JSON, object).await,
+            Verb::Patch(kind, patch) => self.write(Method::PATCH, path, content_type(*kind), patch).await,
+            Verb::Delete => self.call(Method::DELETE, path, JSON, None).await,
+        }
+    }
+
     pub async fn get<T: DeserializeOwned>(&self, path: &str) -> Result<T, Error> {
-        self.call(Method::GET, path, JSON, None).await
+        decode(self.call(Method::GET, path, JSON, None).await)
     }
 
     pub async fn list<T: DeserializeOwned>(&self, path: &str) -> Result<Vec<T>, Error> {
@@ -133,21 +131,16 @@ impl Client {
     }
 
     pub async fn create<T: DeserializeOwned>(&self, path: &str, object: &Value) -> Result<T, Error> {
-        self.call(Method::POST, &paths::with(path, "fieldManager", self.name), JSON, Some((JSON, object))).await
+        decode(self.write(Method::POST, path, JSON, object).await)
     }
 
     pub async fn patch<T: DeserializeOwned>(&self, path: &str, kind: Patch, patch: &Value) -> Result<T, Error> {
-        let content = match kind {
-            Patch::Merge => "application/merge-patch+json",
-            Patch::Strategic => "application/strategic-merge-patch+json",
-            Patch::Json => "application/json-patch+json",
-        };
-        self.call(Method::PATCH, &paths::with(path, "fieldManager", self.name), JSON, Some((content, patch))).await
+        decode(self.write(Method::PATCH, path, content_type(kind), patch).await)
     }
 
     /// Succeeds if the object is already gone.
     pub async fn delete(&self, path: &str) -> Result<(), Error> {
-        optional(self.call::<serde::de::IgnoredAny>(Method::DELETE, path, JSON, None).await).map(drop)
+        optional(self.call(Method::DELETE, path, JSON, None).await).map(drop)
     }
 
     /// A list and its resourceVersion: live and a page at a time, or with `oldest` from the server's cache in one piece.
@@ -163,7 +156,7 @@ impl Client {
                 Some(oldest) => paths::with(path, "resourceVersion", oldest),
                 None => paths::with(&paths::with(path, "limit", PAGE), "continue", &token),
             };
-            let page: Page<T> = self.call(Method::GET, &path, detail.accept(true), None).await?;
+            let page: Page<T> = decode(self.call(Method::GET, &path, detail.accept(true), None).await)?;
             items.extend(page.items.into_iter().flatten());
             token = page.metadata.r#continue;
             if token.is_empty() {
@@ -175,19 +168,16 @@ impl Client {
     /// The resourceVersion that the server's store has reached.
     async fn latest_version(&self, path: &str) -> Result<String, Error> {
         let path = paths::with(path, "limit", "1");
-        let page: Page<Partial> = self.call(Method::GET, &path, Detail::Metadata.accept(true), None).await?;
+        let page: Page<Partial> = decode(self.call(Method::GET, &path, Detail::Metadata.accept(true), None).await)?;
         Ok(page.metadata.resource_version)
     }
 
-    async fn call<T: DeserializeOwned>(
-        &self,
-        method: Method,
-        path: &str,
-        accept: &str,
-        body: Option<(&str, &Value)>,
-    ) -> Result<T, Error> {
-        let response = self.send(method, path, accept, body).await?;
-        Ok(serde_json::from_slice(&self.read(response.into_body()).await?)?)
+    async fn write(&self, method: Method, path: &str, content: &str, body: &Value) -> Reply {
+        self.call(method, &paths::with(path, "fieldManager", self.name), JSON, Some((content, body))).await
+    }
+
+    async fn call(&self, method: Method, path: &str, accept: &str, body: Option<(&str, &Value)>) -> Reply {
+        self.read(self.send(method, path, accept, body).await?.into_body()).await
     }
 
     /// Returns once the headers of a successful answer are in.
@@ -223,6 +213,14 @@ impl Client {
     async fn read(&self, body: Body) -> Result<Bytes, Error> {
         let collected = timeout(self.timeout, Limited::new(body, BODY_LIMIT).collect()).await;
         Ok(collected.map_err(|_| Error::silent(self.timeout))?.map_err(|error| Error::unreachable(&*error))?.to_bytes())
+    }
+}
+
+fn content_type(kind: Patch) -> &'static str {
+    match kind {
+        Patch::Merge => "application/merge-patch+json",
+        Patch::Strategic => "application/strategic-merge-patch+json",
+        Patch::Json => "application/json-patch+json",
     }
 }
 

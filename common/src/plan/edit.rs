@@ -4,7 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
-use crate::api::{Node, Taint, TaintId};
+use crate::{
+    api::{Node, Taint, TaintId},
+    call::{Patch, Request, paths},
+};
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Edit {
@@ -37,6 +40,10 @@ impl Edit {
             };
         }
         edited
+    }
+
+    pub fn request(&self, node: &Node) -> Request {
+        Request::patch(paths::named(paths::NODES, node.name()), Patch::Merge, self.merge_patch(node))
     }
 
     /// A merge patch. It replaces the whole list of taints, which is safe only because of the resourceVersion in it.

@@ -1,14 +1,14 @@
 //! What the coordinator knows of one node beyond its current version.
 
-use std::{collections::BTreeMap, sync::Arc};
+use std::collections::BTreeMap;
 
 use jiff::Timestamp;
 use readiness_common::{
-    api::{Node, publisher},
+    api::Node,
     plan::{Insight, ProbeState},
 };
 
-use super::World;
+use super::inputs::Inputs;
 
 #[derive(Clone, Default)]
 pub struct Background {
@@ -18,20 +18,19 @@ pub struct Background {
 }
 
 impl Background {
-    /// Brings this up to a new version of the node, or to a new `World`.
-    pub fn update(&mut self, node: &Node, world: &World, now: Timestamp) {
+    /// Brings this up to a new version of the node, or to new inputs.
+    pub fn update(&mut self, node: &Node, inputs: &Inputs, now: Timestamp) {
         let before = std::mem::take(&mut self.first_results);
-        self.insight.outage_ended = world.outage_ended;
+        self.insight.outage_ended = inputs.outage_ended;
         self.insight.probes = BTreeMap::new();
-        let selecting = world.probes.iter().filter_map(|probe| Some((probe, probe.selecting(node)?)));
-        for (probe, spec) in selecting.filter(|(_, spec)| node.condition(&spec.condition_type).is_none()) {
-            let winner = publisher(world.probes.iter().map(Arc::as_ref), node, &spec.condition_type);
-            if winner.is_some_and(|winner| winner.uid() == probe.uid()) {
+        for probe in &inputs.probes {
+            let Some(spec) = probe.selecting(node) else { continue };
+            if node.condition(&spec.condition_type).is_none() && probe.publishes_on(node, &inputs.probes) {
                 let until = before.get(probe.uid()).copied().unwrap_or_else(|| spec.first_result_by(now));
                 self.first_results.insert(probe.uid().into(), until);
                 self.insight.probes.insert(spec.condition_type.clone(), ProbeState::Unheard { until });
             }
         }
-        world.new_rules.expect_probes(node, &mut self.insight.probes);
+        inputs.new_rules.expect_probes(node, &mut self.insight.probes);
     }
 }

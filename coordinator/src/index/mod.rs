@@ -1,10 +1,12 @@
-//! Every node's plan, and the figures that follow from them. No I/O and no clock.
+//! Every node's plan, and the figures that follow from them.
 //!
-//! A change to a node costs one plan, however large the cluster. A change to the `World` costs one for each node.
+//! A change to a node costs one plan, however large the cluster. A change to the `Inputs` costs one for each node.
 
 mod background;
+mod inputs;
+mod intake;
+mod probes;
 mod summary;
-mod tally;
 #[cfg(test)]
 mod tests;
 
@@ -13,47 +15,44 @@ use std::{
     sync::Arc,
 };
 
+pub use inputs::Inputs;
+pub use intake::Order;
 use jiff::Timestamp;
+pub use probes::ProbeTally;
 use readiness_common::{
-    api::{DaemonSet, Node, Probe, Rule, Selector},
-    plan::{Insight, NewRules},
+    api::{Node, Rule},
+    plan::Insight,
+    tally::{Direction, Name, Tally},
 };
-pub use summary::{Need, Row, Summary, has_bit};
-pub use tally::{Name, ProbeTally, Tally};
+pub use summary::{Need, Summary};
 
-use self::{background::Background, summary::summarize, tally::Way};
+use self::background::Background;
 
-/// All that a node's summary depends on, besides the node and the time.
-#[derive(Clone, Default)]
-pub struct World {
-    pub rules: Vec<Arc<Rule>>,
-    pub probes: Vec<Arc<Probe>>,
-    pub daemon_sets: Vec<Arc<DaemonSet>>,
-    pub coverage: Selector,
-    pub new_rules: NewRules,
-    /// When this replica last got the API server back.
-    pub outage_ended: Option<Timestamp>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
-    pub reason: &'static str,
-    pub message: String,
+/// A version of a node, and what its plan comes to.
+#[derive(Clone)]
+pub struct Planned {
+    pub node: Arc<Node>,
+    pub summary: Arc<Summary>,
 }
 
 pub struct Entry {
     pub node: Arc<Node>,
-    pub summary: Summary,
-    /// Why its plan stays undone. It clears when nothing is left to do.
-    pub failure: Option<Failure>,
+    pub summary: Arc<Summary>,
     background: Background,
+}
+
+/// A node was planned anew.
+pub struct Sighting {
+    pub inputs: Arc<Inputs>,
+    pub before: Option<Planned>,
+    pub after: Planned,
 }
 
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Figures {
-    /// In the order of `World::rules`.
+    /// In the order of `Inputs::rules`.
     pub rules: Vec<Tally>,
-    /// In the order of `World::probes`.
+    /// In the order of `Inputs::probes`.
     pub probes: Vec<ProbeTally>,
     pub unowned: usize,
     pub overridden: usize,
@@ -64,42 +63,53 @@ pub struct Figures {
 #[derive(Default)]
 pub struct Changes {
     pub nodes: BTreeSet<Name>,
-    /// Positions in `World::rules`.
+    /// Positions in `Inputs::rules`.
     pub rules: BTreeSet<usize>,
     pub probes: bool,
-    /// The `World` is new, so positions have moved and everything may differ.
+    /// The `Inputs` are new, so positions have moved and everything may differ.
     pub everything: bool,
 }
 
 #[derive(Default)]
 pub struct Index {
-    world: World,
+    inputs: Arc<Inputs>,
     nodes: BTreeMap<Name, Entry>,
     figures: Figures,
     changes: Changes,
+    sightings: Vec<Sighting>,
 }
 
 impl Figures {
-    fn take(&mut self, way: Way, name: &Name, Entry { summary, failure, .. }: &Entry) {
+    fn count(&mut self, direction: Direction, name: &Name, summary: &Summary) {
         for row in &summary.rows {
-            self.rules[row.rule].take(way, name, row, summary.covered, failure.is_some());
+            match summary.covered {
+                true => self.rules[row.rule].count(direction, name, row),
+                false => self.rules[row.rule].count_uncovered(direction, row),
+            }
         }
-        for (at, status, outranked) in &summary.probes {
-            self.probes[*at].take(way, *status, *outranked);
+        for row in &summary.probes {
+            self.probes[row.probe].count(direction, row);
         }
-        way.count(&mut self.unowned, summary.unowned);
-        way.count(&mut self.overridden, summary.overridden);
-        way.list(&mut self.wakes, summary.wake.map(|time| (time, name.clone())));
+        direction.count(&mut self.unowned, summary.unowned);
+        direction.count(&mut self.overridden, summary.overridden);
+        direction.list(&mut self.wakes, summary.wake.map(|time| (time, name.clone())));
+    }
+}
+
+impl Changes {
+    /// Notes what `summary` has that `other` lacks.
+    fn note_difference(&mut self, summary: &Summary, other: Option<&Summary>) {
+        let other = other.filter(|other| other.covered == summary.covered);
+        let differing = summary.rows.iter().filter(|row| other.is_none_or(|other| other.row(row.rule) != Some(row)));
+        self.rules.extend(differing.map(|row| row.rule));
+        self.probes |= other.is_none_or(|other| other.probes != summary.probes);
     }
 }
 
 impl Entry {
-    pub fn row(&self, rule: usize) -> Option<&Row> {
-        self.summary.rows.iter().find(|row| row.rule == rule)
-    }
-
-    pub fn is_limited(&self) -> bool {
-        self.summary.rows.iter().any(|row| row.limited)
+    fn new(node: Arc<Node>, inputs: &Inputs, now: Timestamp, mut background: Background) -> Self {
+        background.update(&node, inputs, now);
+        Self { summary: Summary::of(&node, inputs, now, &mut background.insight).into(), node, background }
     }
 
     /// What `summary` was planned with.
@@ -107,23 +117,14 @@ impl Entry {
         &self.background.insight
     }
 
-    fn new(
-        node: Arc<Node>,
-        world: &World,
-        now: Timestamp,
-        failure: Option<Failure>,
-        mut background: Background,
-    ) -> Self {
-        background.update(&node, world, now);
-        let entry =
-            Self { summary: summarize(&node, world, now, &mut background.insight), node, failure: None, background };
-        Self { failure: failure.filter(|_| entry.summary.need.is_some() || entry.is_limited()), ..entry }
+    fn planned(&self) -> Planned {
+        Planned { node: self.node.clone(), summary: self.summary.clone() }
     }
 }
 
 impl Index {
-    pub fn world(&self) -> &World {
-        &self.world
+    pub fn inputs(&self) -> &Arc<Inputs> {
+        &self.inputs
     }
 
     pub fn figures(&self) -> &Figures {
@@ -135,87 +136,69 @@ impl Index {
     }
 
     pub fn rules(&self) -> impl Iterator<Item = (&Rule, &Tally)> + Clone {
-        self.world.rules.iter().map(Arc::as_ref).zip(&self.figures.rules)
+        self.inputs.rules.iter().map(Arc::as_ref).zip(&self.figures.rules)
+    }
+
+    pub fn position_of(&self, rule_uid: &str) -> Option<usize> {
+        self.inputs.rules.iter().position(|rule| rule.uid() == rule_uid)
     }
 
     pub fn take_changes(&mut self) -> Changes {
         std::mem::take(&mut self.changes)
     }
 
-    pub fn set_world(&mut self, world: World, now: Timestamp) {
-        let (rules, probes) =
-            (vec![Tally::default(); world.rules.len()], vec![ProbeTally::default(); world.probes.len()]);
-        self.figures = Figures { rules, probes, ..Figures::default() };
-        for (name, entry) in &mut self.nodes {
-            *entry = Entry::new(
-                entry.node.clone(),
-                &world,
-                now,
-                entry.failure.take(),
-                std::mem::take(&mut entry.background),
-            );
-            self.figures.take(Way::In, name, entry);
-        }
-        self.world = world;
-        self.changes = Changes { everything: true, ..Changes::default() };
-    }
-
-    /// Returns the entry that it replaces.
-    pub fn set_node(&mut self, node: Arc<Node>, now: Timestamp) -> Option<Entry> {
-        let known = self.nodes.get_key_value(node.name());
-        let name = known.map_or_else(|| node.name().into(), |(name, _)| name.clone());
-        let failure = known.and_then(|(_, entry)| entry.failure.clone());
-        let background = known.map(|(_, entry)| entry.background.clone()).unwrap_or_default();
-        self.swap(name, Some(Entry::new(node, &self.world, now, failure, background)))
-    }
-
-    /// To be called before `set_node` if versions of the node were missed.
-    pub fn break_off(&mut self, name: &str) {
-        if let Some(entry) = self.nodes.get_mut(name) {
-            entry.background.insight.memory.break_off();
-        }
-    }
-
-    pub fn remove_node(&mut self, name: &str) {
-        self.swap(name.into(), None);
-    }
-
-    /// True if that is news.
-    pub fn set_failure(&mut self, name: &Name, failure: Failure, now: Timestamp) -> bool {
-        let Some(entry) = self.nodes.get(name).filter(|entry| entry.failure.as_ref() != Some(&failure)) else {
-            return false;
-        };
-        let entry = Entry::new(entry.node.clone(), &self.world, now, Some(failure), entry.background.clone());
-        self.swap(name.clone(), Some(entry));
-        true
+    pub fn take_sightings(&mut self) -> Vec<Sighting> {
+        std::mem::take(&mut self.sightings)
     }
 
     pub fn next_wake(&self) -> Option<Timestamp> {
         self.figures.wakes.first().map(|(time, _)| *time)
     }
 
-    /// A node whose deadline has come, which is to be set again.
-    pub fn overdue(&self, now: Timestamp) -> Option<Arc<Node>> {
-        let (_, name) = self.figures.wakes.first().filter(|(time, _)| *time <= now)?;
-        Some(self.nodes.get(name)?.node.clone())
+    pub fn set_inputs(&mut self, inputs: Inputs, now: Timestamp) {
+        let (rules, probes) =
+            (vec![Tally::default(); inputs.rules.len()], vec![ProbeTally::default(); inputs.probes.len()]);
+        self.figures = Figures { rules, probes, ..Figures::default() };
+        for (name, entry) in &mut self.nodes {
+            *entry = Entry::new(entry.node.clone(), &inputs, now, std::mem::take(&mut entry.background));
+            self.figures.count(Direction::Add, name, &entry.summary);
+        }
+        self.inputs = inputs.into();
+        self.changes = Changes { everything: true, ..Changes::default() };
     }
 
-    fn swap(&mut self, name: Name, new: Option<Entry>) -> Option<Entry> {
-        let old = self.nodes.remove(&name);
-        let sides = [(Way::Out, &old), (Way::In, &new)];
-        for ((way, entry), other) in sides.into_iter().zip([&new, &old]) {
-            let Some(entry) = entry else { continue };
-            self.figures.take(way, &name, entry);
-            let alike = other
-                .as_ref()
-                .filter(|other| (&other.failure, other.summary.covered) == (&entry.failure, entry.summary.covered));
-            let differing =
-                entry.summary.rows.iter().filter(|row| alike.is_none_or(|other| other.row(row.rule) != Some(row)));
-            self.changes.rules.extend(differing.map(|row| row.rule));
-            self.changes.probes |= alike.is_none_or(|other| other.summary.probes != entry.summary.probes);
+    /// Plans the nodes anew whose deadlines have come.
+    pub fn replan_overdue(&mut self, now: Timestamp) {
+        while let Some((_, name)) = self.figures.wakes.first().filter(|(time, _)| *time <= now) {
+            let Some(entry) = self.nodes.get(name) else { return };
+            self.set_node(entry.node.clone(), now);
+        }
+    }
+
+    fn set_node(&mut self, node: Arc<Node>, now: Timestamp) {
+        let (name, before, background) = match self.nodes.remove_entry(node.name()) {
+            Some((name, old)) => (name, Some(old.planned()), old.background),
+            None => (node.name().into(), None, Background::default()),
+        };
+        let entry = Entry::new(node, &self.inputs, now, background);
+        self.recount(&name, before.as_ref().map(|before| &*before.summary), Some(&entry.summary));
+        self.sightings.push(Sighting { inputs: self.inputs.clone(), before, after: entry.planned() });
+        self.nodes.insert(name, entry);
+    }
+
+    fn remove_node(&mut self, name: &str) {
+        if let Some((name, old)) = self.nodes.remove_entry(name) {
+            self.recount(&name, Some(&old.summary), None);
+        }
+    }
+
+    fn recount(&mut self, name: &Name, old: Option<&Summary>, new: Option<&Summary>) {
+        for (direction, summary, other) in [(Direction::Remove, old, new), (Direction::Add, new, old)] {
+            if let Some(summary) = summary {
+                self.figures.count(direction, name, summary);
+                self.changes.note_difference(summary, other);
+            }
         }
         self.changes.nodes.insert(name.clone());
-        self.nodes.extend(new.map(|entry| (name, entry)));
-        old
     }
 }

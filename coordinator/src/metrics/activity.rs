@@ -15,11 +15,12 @@ use readiness_common::{
     api::{Node, Rule, RuleSpec},
     marks::{Annotation, Marker, Record},
     metrics::{Labels, labels},
+    tally::Row,
 };
 
 use crate::{
-    index::{Entry, has_bit},
-    leader::FAILURE_REASONS,
+    index::Sighting,
+    leader::failures::{REFUSED, UNRESPONSIVE},
 };
 
 type Counters = Family<Labels, Counter>;
@@ -130,73 +131,105 @@ impl Activity {
             histogram(&self.enforcement, &of(rule, "operation", operation));
             histogram(&self.reconciliation, &of(rule, "operation", &format!("{operation}_taint")));
         }
-        FAILURE_REASONS.iter().for_each(|reason| counter(&self.failures, &of(rule, "reason", reason)));
+        [UNRESPONSIVE, REFUSED].iter().for_each(|reason| counter(&self.failures, &of(rule, "reason", reason)));
         ["Report", "Release"].iter().for_each(|action| counter(&self.timeouts, &of(rule, "action", action)));
         for wanted in rule.spec.iter().flat_map(|spec| &spec.conditions) {
             counter(&self.condition_failures, &of(rule, "condition", &wanted.kind));
         }
     }
 
-    pub fn failed(&self, rule: &Rule, reason: &str) {
-        self.failures.get_or_create(&of(rule, "reason", reason)).inc();
+    pub fn failed(&self, rule: &str, reason: &str) {
+        self.failures.get_or_create(&labels([("rule", rule), ("reason", reason)])).inc();
     }
 
-    pub fn observe(&self, rules: &[Arc<Rule>], before: Option<&Entry>, after: &Entry, now: Timestamp, took: Duration) {
+    pub fn observe(&self, Sighting { inputs, before, after }: &Sighting, now: Timestamp, took: Duration) {
         let unborn = Node::default();
-        let old = before.map_or(&unborn, |entry| &entry.node);
-        let marked = old.taints != after.node.taints || old.meta.annotations != after.node.meta.annotations;
-        for (at, rule) in rules.iter().enumerate() {
-            let (Ok(spec), rows) = (&rule.spec, [before.and_then(|entry| entry.row(at)), after.row(at)]) else {
-                continue;
-            };
-            if rows[1].is_some() {
+        let (old, new) = (before.as_ref().map_or(&unborn, |before| &before.node), &*after.node);
+        let was_written = old.taints != new.taints || old.meta.annotations != new.meta.annotations;
+        for (at, rule) in inputs.rules.iter().enumerate() {
+            let Ok(spec) = &rule.spec else { continue };
+            let old_row = before.as_ref().and_then(|before| before.summary.row(at));
+            if let Some(row) = after.summary.row(at) {
                 self.evaluation.get_or_create(&labels([("rule", rule.name())])).observe(took.as_secs_f64());
+                self.count_new_failures(rule, spec, old_row, row);
             }
-            let [failed, fails] = rows.map(|row| row.filter(|_| !spec.dry_run).map_or(0, |row| row.failing));
-            for (_, wanted) in spec.conditions.iter().enumerate().filter(|(at, _)| has_bit(fails & !failed, *at)) {
+            if was_written {
+                let write = Write { rule, spec, old, new, was_due: old_row.is_some_and(|row| row.work) };
+                self.count_taint(&write, now);
+                self.count_timeout_and_completion(&write, now);
+            }
+        }
+    }
+
+    fn count_new_failures(&self, rule: &Rule, spec: &RuleSpec, old: Option<&Row>, new: &Row) {
+        for (at, wanted) in spec.conditions.iter().enumerate() {
+            if !spec.dry_run && new.failing.contains(at) && !old.is_some_and(|old| old.failing.contains(at)) {
                 self.condition_failures.get_or_create(&of(rule, "condition", &wanted.kind)).inc();
             }
-            if marked {
-                self.observe_write(rule, spec, [old, &after.node], rows[0].is_some_and(|row| row.work), now);
-            }
         }
     }
 
-    fn observe_write(&self, rule: &Rule, spec: &RuleSpec, [old, new]: [&Node; 2], was_due: bool, now: Timestamp) {
-        let [held, holds] = [old, new].map(|node| Annotation::Held.read::<Record>(node, rule.uid()));
-        let operation = match [old, new].map(|node| node.has_taint(&spec.taint.id())) {
-            [false, true] if holds.as_ref().is_some_and(|record| !record.adopted || held.is_some()) => Some("add"),
-            [true, false] if holds.is_none() && (held.is_some() || was_due) => Some("remove"),
-            _ => None,
-        };
-        if let Some(operation) = operation {
-            self.operations.get_or_create(&of(rule, "operation", operation)).inc();
-            // A condition that changed before the rule existed, or before this hold began, is not what caused this.
-            let cause =
-                spec.conditions.iter().filter_map(|wanted| new.condition(&wanted.kind)?.last_transition_time).max();
-            if let Some(cause) = cause.filter(|cause| {
-                Some(*cause) >= rule.meta.creation_timestamp.max(held.as_ref().map(|record| record.since))
-            }) {
-                self.enforcement.get_or_create(&of(rule, "operation", operation)).observe(seconds(cause, now));
-                self.reconciliation
-                    .get_or_create(&of(rule, "operation", &format!("{operation}_taint")))
-                    .observe(seconds(cause, now));
-            }
+    fn count_taint(&self, write: &Write<'_>, now: Timestamp) {
+        let (rule, Some(operation)) = (write.rule, write.operation()) else { return };
+        self.operations.get_or_create(&of(rule, "operation", operation)).inc();
+        if let Some(latency) = write.cause().map(|cause| seconds(cause, now)) {
+            self.enforcement.get_or_create(&of(rule, "operation", operation)).observe(latency);
+            self.reconciliation.get_or_create(&of(rule, "operation", &format!("{operation}_taint"))).observe(latency);
         }
+    }
+
+    fn count_timeout_and_completion(&self, write: &Write<'_>, now: Timestamp) {
+        let (Write { rule, old, new, .. }, [held, holds]) = (*write, write.records());
         if holds.is_some_and(|record| record.timed_out) && !held.as_ref().is_some_and(|record| record.timed_out) {
             self.timeouts.get_or_create(&of(rule, "action", "Report")).inc();
         }
         let was_complete =
             [rule.uid(), rule.name()].iter().any(|owner| Annotation::Completed.get(old, owner).is_some());
-        if let Some(marker) = Annotation::Completed.read::<Marker>(new, rule.uid()).filter(|_| !was_complete) {
-            let plain = labels([("rule", rule.name())]);
-            self.completions.get_or_create(&plain).inc();
-            if let Some(record) = held {
-                self.bootstrap.get_or_create(&plain).observe(seconds(record.since, now));
-            }
-            if marker.timed_out {
-                self.timeouts.get_or_create(&of(rule, "action", "Release")).inc();
-            }
+        let Some(marker) = Annotation::Completed.read::<Marker>(new, rule.uid()).filter(|_| !was_complete) else {
+            return;
+        };
+        let plain = labels([("rule", rule.name())]);
+        self.completions.get_or_create(&plain).inc();
+        if let Some(record) = held {
+            self.bootstrap.get_or_create(&plain).observe(seconds(record.since, now));
         }
+        if marker.timed_out {
+            self.timeouts.get_or_create(&of(rule, "action", "Release")).inc();
+        }
+    }
+}
+
+/// A change to a Node's taints or annotations, as it concerns one rule.
+#[derive(Clone, Copy)]
+struct Write<'a> {
+    rule: &'a Rule,
+    spec: &'a RuleSpec,
+    old: &'a Node,
+    new: &'a Node,
+    /// The plan of `old` had work for the rule.
+    was_due: bool,
+}
+
+impl Write<'_> {
+    fn records(&self) -> [Option<Record>; 2] {
+        [self.old, self.new].map(|node| Annotation::Held.read(node, self.rule.uid()))
+    }
+
+    fn operation(&self) -> Option<&'static str> {
+        let [held, holds] = self.records();
+        match [self.old, self.new].map(|node| node.has_taint(&self.spec.taint.id())) {
+            [false, true] if holds.as_ref().is_some_and(|record| !record.adopted || held.is_some()) => Some("add"),
+            [true, false] if holds.is_none() && (held.is_some() || self.was_due) => Some("remove"),
+            _ => None,
+        }
+    }
+
+    /// When the condition changed that led to this. One from before the rule, or before this hold, did not.
+    fn cause(&self) -> Option<Timestamp> {
+        let [held, _] = self.records();
+        let changes =
+            self.spec.conditions.iter().filter_map(|wanted| self.new.condition(&wanted.kind)?.last_transition_time);
+        let earliest = self.rule.meta.creation_timestamp.max(held.map(|record| record.since));
+        changes.max().filter(|cause| Some(*cause) >= earliest)
     }
 }

@@ -1,132 +1,120 @@
 //! The coordinator's metrics. Only the leader exports those about rules, so that sums over replicas are right.
 
 mod activity;
+mod figures;
 
-pub use activity::Activity;
+use std::time::Duration;
+
 use jiff::Timestamp;
-use prometheus_client::registry::Registry;
+use prometheus_client::{
+    metrics::{counter::Counter, family::Family},
+    registry::Registry,
+};
 use readiness_common::{
     VERSION,
-    api::{Mode, Rule},
-    conflict::conflicts,
-    metrics::{counters, gauge, gauges},
+    call::{Error, Reply},
+    daemon::Shared,
+    metrics::{Calls, Labels, counters, gauge, gauges, labels},
 };
 
+use self::activity::Activity;
 use crate::{
-    index::{Index, Tally},
-    state::{Health, State},
+    action::{Observation, Ticket},
+    coordinator::Coordinator,
+    leader::Leader,
+    watch::Feed,
 };
 
-pub fn registry(state: &State, now: Timestamp) -> Registry {
-    let mut all = Registry::with_prefix("node_readiness");
-    gauges(&mut all, "build_info", "The coordinator's version", [([("version", VERSION)], 1.)]);
-    gauge(&mut all, "leader", "Whether this replica leads", state.leading);
-    own_health(&mut all, &state.health);
-    if state.leading {
-        rules(&mut all, &state.index, now, state.health.blind_since().unwrap_or(now));
-        nodes(&mut all, &state.index);
-        state.activity.register(&mut all);
+/// What is counted as it happens. Clones share their figures.
+#[derive(Clone, Default)]
+pub struct Metrics {
+    calls: Calls,
+    conflicts: Family<Labels, Counter>,
+    admissions: Family<Labels, Counter>,
+    backstop_writes: Counter,
+    certificate_expiry: Shared<Option<Timestamp>>,
+    activity: Shared<Activity>,
+}
+
+impl Metrics {
+    /// With each series at zero, so that `increase` sees its first step.
+    pub fn new() -> Self {
+        let metrics = Self::default();
+        for feed in [Feed::Nodes, Feed::Rules, Feed::Probes] {
+            metrics.conflicts_on(feed);
+        }
+        for webhook in ["validate", "mutate-node"] {
+            for result in ["allowed", "denied", "error"] {
+                metrics.admissions(webhook, result);
+            }
+        }
+        metrics
     }
-    all
-}
 
-fn own_health(all: &mut Registry, health: &Health) {
-    let by_resource = |(resource, count): (&&'static str, &u64)| ([("resource", *resource)], *count);
-    counters(all, "watch_errors", "Failed lists and watches", health.watch_errors.iter().map(by_resource));
-    counters(
-        all,
-        "write_conflicts",
-        "Writes refused because the object had changed",
-        health.conflicts.iter().map(by_resource),
-    );
-    let admissions = health
-        .admissions
-        .iter()
-        .map(|((webhook, result), count)| ([("webhook", *webhook), ("result", *result)], *count));
-    counters(all, "admission_requests", "Admission requests answered", admissions);
-    let backstop = prometheus_client::metrics::counter::ConstCounter::new(health.backstop_writes);
-    all.register("backstop_writes", "Plans applied because an agent did not", backstop);
-    if let Some(expiry) = health.certificate_expiry {
-        gauge(
-            all,
-            "webhook_certificate_expiry_timestamp_seconds",
-            "When the webhook's certificate expires",
-            expiry.as_second() as f64,
-        );
+    pub fn admissions(&self, webhook: &str, result: &str) -> Counter {
+        self.admissions.get_or_create_owned(&labels([("webhook", webhook), ("result", result)]))
     }
-}
 
-fn rules(all: &mut Registry, index: &Index, now: Timestamp, current_as_of: Timestamp) {
-    let world = index.world();
-    gauge(all, "rules_total", "Rules in the cluster", world.rules.len() as f64);
-    let kinds = [(Mode::Continuous, "continuous"), (Mode::BootstrapOnly, "bootstrap-only")].into_iter().flat_map(
-        |(mode, name)| {
-            [(false, "false"), (true, "true")].map(|(dry_run, text)| {
-                let specs = world.rules.iter().filter_map(|rule| rule.spec.as_ref().ok());
-                let count = specs.filter(|spec| (spec.enforcement_mode, spec.dry_run) == (mode, dry_run)).count();
-                ([("enforcement_mode", name), ("dry_run", text)], count as f64)
-            })
-        },
-    );
-    gauges(all, "rules", "Rules, by mode and dry run", kinds);
+    pub fn set_certificate_expiry(&self, expiry: Timestamp) {
+        *self.certificate_expiry.lock() = Some(expiry);
+    }
 
-    let mut each = |name, help, value: &dyn Fn(&Rule, &Tally) -> usize| {
-        gauges(
-            all,
-            name,
-            help,
-            index.rules().map(|(rule, tally)| ([("rule", rule.name())], value(rule, tally) as f64)),
-        );
-    };
-    let seconds = |time: Timestamp| usize::try_from(time.as_second()).unwrap_or(0);
-    each("rule_matched_nodes", "Nodes that the rule selects", &|_, tally| tally.counts().matched);
-    each("oldest_hold_seconds", "The age of the rule's oldest hold", &|_, tally| {
-        tally.holds.first().map_or(0, |(since, _)| seconds(now).saturating_sub(seconds(*since)))
-    });
-    each("rule_last_reconciliation_timestamp_seconds", "When the rule's figures were last current", &|_, _| {
-        seconds(current_as_of)
-    });
-    each("rule_suspended", "Whether the rule is suspended", &|rule, _| rule.is_suspended().into());
-    each("rule_conflict", "Whether the rule conflicts with another", &|rule, _| {
-        (rule.enforcing().is_some() && !conflicts(rule, &world.rules).is_empty()).into()
-    });
-    each("limited_nodes", "Failing nodes that maxHeld keeps in service", &|_, tally| tally.limited.len());
-    each("timed_out_nodes", "Nodes held past the rule's timeout", &|_, tally| tally.timed_out.len());
-    each("deadlocked_nodes", "Nodes whose hold keeps off the pod that would end it", &|_, tally| {
-        tally.deadlocked.len()
-    });
-    each("failed_nodes", "Nodes that could not be brought in line", &|_, tally| tally.failed.len());
-}
+    pub fn count_call(&self, ticket: &Ticket, reply: &Reply, took: Duration) {
+        self.calls.observe(ticket.purpose(), reply, took);
+        let written = match ticket {
+            Ticket::PatchNode(_) => Feed::Nodes,
+            Ticket::Finalizer => Feed::Rules,
+            Ticket::Status(feed) => *feed,
+            _ => return,
+        };
+        if reply.as_ref().is_err_and(Error::is_outdated) {
+            self.conflicts_on(written).inc();
+        }
+    }
 
-fn nodes(all: &mut Registry, index: &Index) {
-    let enforcing = index.rules().filter_map(|(rule, tally)| Some((rule.name(), rule.enforcing()?, tally)));
-    let by_taint = enforcing.clone().flat_map(|(rule, _, tally)| {
-        [("held", &tally.held), ("released", &tally.released)]
-            .map(|(state, nodes)| ([("rule", rule), ("state", state)], nodes.len() as f64))
-    });
-    gauges(all, "rule_nodes", "Nodes that an enforcing rule holds and has released", by_taint);
-    let by_state = enforcing.clone().flat_map(|(rule, spec, tally)| {
-        let failing = (tally.held.len() + tally.released.len()).saturating_sub(tally.ready);
-        let (not_ready, bootstrapping) = if spec.is_bootstrap() { (0, failing) } else { (failing, 0) };
-        [("ready", tally.ready), ("not_ready", not_ready), ("bootstrapping", bootstrapping)]
-            .map(|(state, count)| ([("rule", rule), ("state", state)], count as f64))
-    });
-    gauges(all, "nodes_by_state", "Nodes by what an enforcing rule's conditions say", by_state);
-    let blocked = enforcing.flat_map(|(rule, spec, tally)| {
-        let nodes = |at| tally.blocked.get(&at).copied().unwrap_or(0) as f64;
-        spec.conditions
-            .iter()
-            .enumerate()
-            .map(move |(at, wanted)| ([("rule", rule), ("condition", wanted.kind.as_str())], nodes(at)))
-    });
-    gauges(all, "blocked_nodes", "Held nodes on which the condition fails", blocked);
+    /// `each_plan` is how long it took to plan a node.
+    pub fn observe(&self, observation: Observation, now: Timestamp, each_plan: Duration) {
+        let mut activity = self.activity.lock();
+        match observation {
+            Observation::BeganToLead => *activity = Activity::default(),
+            Observation::Rules(inputs) => activity.keep_only(&inputs.rules),
+            Observation::Node(sighting) => activity.observe(&sighting, now, each_plan),
+            Observation::Failure { rule, reason } => activity.failed(&rule, reason),
+            Observation::BackstopWrite => drop(self.backstop_writes.inc()),
+        }
+    }
 
-    let figures = index.figures();
-    gauge(all, "unowned_taints", "Taints under an allowed prefix that no rule accounts for", figures.unowned as f64);
-    gauge(all, "overridden_nodes", "Nodes whose release-until annotation is in force", figures.overridden as f64);
-    let probes = index.world().probes.iter().zip(&figures.probes).flat_map(|(probe, tally)| {
-        [("passing", tally.counts.passing), ("failing", tally.counts.failing), ("unknown", tally.counts.unknown)]
-            .map(|(state, count)| ([("probe", probe.name()), ("state", state)], count as f64))
-    });
-    gauges(all, "probe_nodes", "Nodes that the probe selects, by its condition", probes);
+    pub fn registry(&self, coordinator: &Coordinator, now: Timestamp) -> Registry {
+        let mut all = Registry::with_prefix("node_readiness");
+        gauges(&mut all, "build_info", "The coordinator's version", [([("version", VERSION)], 1.)]);
+        gauge(&mut all, "leader", "Whether this replica leads", coordinator.is_leading());
+        self.register_own_health(&mut all, coordinator);
+        if let Some(leader) = coordinator.leader() {
+            let current_as_of = coordinator.caches().blind_since().unwrap_or(now);
+            figures::rules(&mut all, coordinator.index(), leader.failures(), now, current_as_of);
+            figures::nodes(&mut all, coordinator.index());
+            self.activity.lock().register(&mut all);
+        }
+        all
+    }
+
+    fn register_own_health(&self, all: &mut Registry, coordinator: &Coordinator) {
+        let watches = Feed::ALL.map(|feed| coordinator.caches().health(feed));
+        let watches = watches.into_iter().chain(coordinator.leader().and_then(Leader::evaluations_health));
+        let errors = watches.map(|health| ([("resource", health.resource())], health.errors()));
+        counters(all, "watch_errors", "Failed lists and watches", errors);
+        self.calls.register(all);
+        all.register("write_conflicts", "Writes refused because the object had changed", self.conflicts.clone());
+        all.register("admission_requests", "Admission requests answered", self.admissions.clone());
+        all.register("backstop_writes", "Plans applied because an agent did not", self.backstop_writes.clone());
+        if let Some(expiry) = *self.certificate_expiry.lock() {
+            let (name, help) =
+                ("webhook_certificate_expiry_timestamp_seconds", "When the webhook's certificate expires");
+            gauge(all, name, help, expiry.as_second() as f64);
+        }
+    }
+
+    fn conflicts_on(&self, feed: Feed) -> Counter {
+        self.conflicts.get_or_create_owned(&labels([("resource", feed.resource())]))
+    }
 }

@@ -14,7 +14,10 @@ use rustls::{
 use tokio_rustls::TlsAcceptor;
 use x509_parser::{extensions::GeneralName, parse_x509_certificate};
 
-use crate::state::{CERTIFICATE, State};
+use crate::{
+    metrics::Metrics,
+    readiness::{Readiness, Subject},
+};
 
 /// A certificate and its key, which are known to belong together.
 #[derive(Clone)]
@@ -55,13 +58,15 @@ impl Pair {
 pub struct Certificates {
     current: Shared<Option<Pair>>,
     complaint: Shared<String>,
-    state: Shared<State>,
+    readiness: Readiness,
+    metrics: Metrics,
 }
 
 impl Certificates {
-    pub fn new(state: &Shared<State>) -> Self {
-        state.lock().health.expect(CERTIFICATE);
-        Self { current: Shared::default(), complaint: Shared::default(), state: state.clone() }
+    pub fn new(readiness: &Readiness, metrics: &Metrics) -> Self {
+        readiness.expect(Subject::Certificate, "waiting for the certificate");
+        let (readiness, metrics) = (readiness.clone(), metrics.clone());
+        Self { current: Shared::default(), complaint: Shared::default(), readiness, metrics }
     }
 
     pub fn acceptor(&self) -> anyhow::Result<TlsAcceptor> {
@@ -71,18 +76,18 @@ impl Certificates {
 
     /// Serves a new certificate. On an error, the last good one stays.
     pub fn update(&self, outcome: anyhow::Result<Pair>) {
-        let (health, mut current) = (&mut self.state.lock().health, self.current.lock());
+        let mut current = self.current.lock();
         match outcome.map_err(|error| format!("cannot get the webhook's certificate: {error:#}")) {
             Ok(pair) => {
                 if current.as_ref().is_none_or(|current| current.certificate != pair.certificate) {
                     tracing::info!(expiry = %pair.expiry, "serving a new webhook certificate");
                 }
-                health.certificate_expiry = Some(pair.expiry);
-                health.unblock(CERTIFICATE);
+                self.metrics.set_certificate_expiry(pair.expiry);
+                self.readiness.unblock(Subject::Certificate);
                 self.complaint.lock().clear();
                 *current = Some(pair);
             }
-            Err(why) if current.is_none() => health.block(CERTIFICATE, why),
+            Err(why) if current.is_none() => self.readiness.block(Subject::Certificate, why),
             Err(why) if *self.complaint.lock() == why => {}
             Err(why) => {
                 tracing::warn!("{why}; the last one stays");

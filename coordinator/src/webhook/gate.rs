@@ -14,7 +14,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use super::{Asked, Ruling};
-use crate::{index::World, state::State};
+use crate::{coordinator::Coordinator, index::Inputs};
 
 #[derive(Clone, Copy, PartialEq)]
 enum Occasion {
@@ -23,23 +23,23 @@ enum Occasion {
     Return,
 }
 
-pub(super) fn rule_on(asked: &Asked, state: &State, now: Timestamp) -> Ruling {
+pub(super) fn rule_on(asked: &Asked, coordinator: &Coordinator, now: Timestamp) -> Ruling {
     let occasion = match asked.operation.as_str() {
         "CREATE" => Some(Occasion::Birth),
         "UPDATE" => Some(Occasion::Return),
         _ => None,
     };
-    let occasion = occasion.filter(|_| state.health.has_read());
-    let patch = occasion.and_then(|occasion| patch(&asked.object, occasion, state.index.world(), now));
+    let occasion = occasion.filter(|_| coordinator.caches().has_read());
+    let patch = occasion.and_then(|occasion| patch(&asked.object, occasion, coordinator.index().inputs(), now));
     Ruling { patch, ..Ruling::default() }
 }
 
-fn patch(object: &Value, occasion: Occasion, world: &World, now: Timestamp) -> Option<Value> {
-    let mut node = Node::deserialize(object).ok().filter(|node| world.coverage.matches(&node.meta.labels))?;
+fn patch(object: &Value, occasion: Occasion, inputs: &Inputs, now: Timestamp) -> Option<Value> {
+    let mut node = Node::deserialize(object).ok().filter(|node| inputs.coverage.matches(&node.meta.labels))?;
     if occasion == Occasion::Birth {
         node.meta.creation_timestamp = None;
     }
-    let (taints, records) = holds(&node, occasion, world, now);
+    let (taints, records) = holds(&node, occasion, inputs, now);
     if taints.is_empty() && records.is_empty() {
         return None;
     }
@@ -57,12 +57,12 @@ fn patch(object: &Value, occasion: Occasion, world: &World, now: Timestamp) -> O
 fn holds(
     node: &Node,
     occasion: Occasion,
-    world: &World,
+    inputs: &Inputs,
     now: Timestamp,
 ) -> (Vec<Taint>, BTreeMap<String, Option<String>>) {
-    let mut plan = plan(node, &world.rules, now, Actor::OBSERVER);
+    let mut plan = plan(node, &inputs.rules, now, Actor::OBSERVER);
     let (mut taints, mut records) = (Vec::new(), BTreeMap::new());
-    for (rule, verdict) in world.rules.iter().zip(&plan.verdicts) {
+    for (rule, verdict) in inputs.rules.iter().zip(&plan.verdicts) {
         let due = verdict.enforced().filter(|decision| occasion == Occasion::Birth || decision.rebooted);
         let Some(record) = due.and_then(|decision| decision.record()) else { continue };
         taints.extend(plan.edit.add.extract_if(.., |taint| taint.is(&record.taint)));

@@ -21,7 +21,7 @@ use serde::Deserialize;
 use serde_json::{Value, json};
 
 use self::certificates::Certificates;
-use crate::{options, state::State};
+use crate::{coordinator::Coordinator, metrics::Metrics, options, readiness::Readiness};
 
 /// An update carries the object twice, and etcd stores at most 1.5 MiB of it.
 const BODY_LIMIT: usize = 4 << 20;
@@ -52,29 +52,37 @@ struct Ruling {
     patch: Option<Value>,
 }
 
+/// What answering takes.
+#[derive(Clone)]
+pub struct Admission {
+    pub client: Client,
+    pub coordinator: Shared<Coordinator>,
+    pub metrics: Metrics,
+}
+
 /// Binds the port and returns the server, which never ends. With no port to listen on, it does nothing.
 pub async fn start<'a>(
-    client: &'a Client,
+    admission: Admission,
     namespace: &'a str,
     options: &'a options::Webhook,
-    state: &'a Shared<State>,
+    readiness: &Readiness,
 ) -> anyhow::Result<LocalBoxFuture<'a, Infallible>> {
     let Some(address) = options.listen else { return Ok(Box::pin(std::future::pending())) };
     let listener = serve::bind(address, "--webhook-listen").await?;
-    let certificates = Certificates::new(state);
+    let certificates = Certificates::new(readiness, &admission.metrics);
     let acceptor = certificates.acceptor()?;
-    let (for_client, for_state) = (client.clone(), state.clone());
+    let client = admission.client.clone();
     let server = serve::serve(
         listener,
         LIMITS,
         move |stream| acceptor.accept(stream),
-        move |request| answer(for_client.clone(), for_state.clone(), request),
+        move |request| answer(admission.clone(), request),
     );
     Ok(Box::pin(async move {
         let renew = async {
             match &options.cert_dir {
                 Some(folder) => certificates.follow(folder).await,
-                None => rotation::run(client, namespace, options, &certificates).await,
+                None => rotation::run(&client, namespace, options, &certificates).await,
             }
         };
         tokio::select! {
@@ -84,13 +92,13 @@ pub async fn start<'a>(
     }))
 }
 
-async fn answer(client: Client, state: Shared<State>, request: Request) -> Response {
+async fn answer(Admission { client, coordinator, metrics }: Admission, request: Request) -> Response {
     let webhook = match (request.method(), request.uri().path()) {
         (&Method::POST, "/validate") => "validate",
         (&Method::POST, "/mutate-node") => "mutate-node",
         _ => return serve::text(StatusCode::NOT_FOUND, "POST an AdmissionReview to /validate or /mutate-node\n"),
     };
-    let count = |result| *state.lock().health.admissions.entry((webhook, result)).or_default() += 1;
+    let count = |result| metrics.admissions(webhook, result).inc();
     let asked = match read(request).await {
         Ok(asked) => asked,
         Err((status, why)) => {
@@ -99,8 +107,8 @@ async fn answer(client: Client, state: Shared<State>, request: Request) -> Respo
         }
     };
     let ruling = match webhook {
-        "validate" => validate::rule_on(&asked, &client, &state).await,
-        _ => gate::rule_on(&asked, &state.lock(), client.clock().now()),
+        "validate" => validate::rule_on(&asked, &client, &coordinator).await,
+        _ => gate::rule_on(&asked, &coordinator.lock(), client.clock().now()),
     };
     count(if ruling.refusal.is_some() { "denied" } else { "allowed" });
     let warnings: Vec<_> = ruling.warnings.iter().map(|warning| text::clean(warning, 256)).collect();

@@ -13,13 +13,13 @@ use readiness_common::{
 use serde::Deserialize;
 
 use super::{Asked, Ruling};
-use crate::state::State;
+use crate::coordinator::Coordinator;
 
-pub(super) async fn rule_on(asked: &Asked, client: &Client, state: &Shared<State>) -> Ruling {
+pub(super) async fn rule_on(asked: &Asked, client: &Client, coordinator: &Shared<Coordinator>) -> Ruling {
     if asked.operation == "DELETE" {
         let probe = Probe::deserialize(&asked.old_object).ok();
         return Ruling {
-            warnings: Vec::from_iter(probe.and_then(|probe| still_needed(&probe, &state.lock()))),
+            warnings: Vec::from_iter(probe.and_then(|probe| still_needed(&probe, &coordinator.lock()))),
             ..Ruling::default()
         };
     }
@@ -53,20 +53,19 @@ pub(super) async fn rule_on(asked: &Asked, client: &Client, state: &Shared<State
         Some(why) => return refuse(why),
         None => {}
     }
-    let state = state.lock();
-    if state.health.has_read() {
-        let nodes = state.index.nodes().values().filter(|entry| entry.summary.covered).map(|entry| &*entry.node);
-        warnings.extend(
-            survey(&rule, &rules, nodes, client.clock().now())
-                .warnings(spec, state.daemon_sets.iter().map(Arc::as_ref)),
-        );
+    let coordinator = coordinator.lock();
+    let (caches, index) = (coordinator.caches(), coordinator.index());
+    if caches.has_read() {
+        let nodes = index.nodes().values().filter(|entry| entry.summary.covered).map(|entry| &*entry.node);
+        let daemon_sets = caches.daemon_sets.objects().values().map(Arc::as_ref);
+        warnings.extend(survey(&rule, &rules, nodes, client.clock().now()).warnings(spec, daemon_sets));
     }
     Ruling { warnings, ..Ruling::default() }
 }
 
-fn still_needed(probe: &Probe, state: &State) -> Option<String> {
+fn still_needed(probe: &Probe, coordinator: &Coordinator) -> Option<String> {
     let spec = probe.spec.as_ref().ok()?;
-    let waiting = state.index.world().rules.iter().filter(|rule| {
+    let waiting = coordinator.index().inputs().rules.iter().filter(|rule| {
         rule.enforcing().is_some_and(|rule| {
             rule.conditions.iter().any(|wanted| wanted.kind == spec.condition_type)
                 && rule.node_selector.overlaps(&spec.node_selector)

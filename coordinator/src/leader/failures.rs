@@ -1,0 +1,84 @@
+//! The nodes that could not be brought in line, and why.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use readiness_common::{
+    call::Error,
+    tally::{Name, Row},
+    text,
+};
+
+use crate::{
+    action::{Action, Observation},
+    index::{Entry, Index},
+};
+
+pub const UNRESPONSIVE: &str = "AgentUnresponsive";
+pub const REFUSED: &str = "PatchRefused";
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Failure {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+impl Failure {
+    pub fn unresponsive() -> Self {
+        let message = "its agent is not running, or its patches are refused; the backstop is off".into();
+        Self { reason: UNRESPONSIVE, message }
+    }
+
+    pub fn refused(error: &Error) -> Self {
+        Self { reason: REFUSED, message: text::clean(&error.to_string(), 256) }
+    }
+}
+
+#[derive(Default)]
+pub struct Failures {
+    by_node: BTreeMap<Name, Failure>,
+    /// The UIDs of the rules that have had a new failure since `take_affected`.
+    affected: BTreeSet<String>,
+}
+
+impl Failures {
+    pub fn nodes(&self) -> impl Iterator<Item = &Name> {
+        self.by_node.keys()
+    }
+
+    /// Those of the rule at position `at`, by the node's name.
+    pub fn of_rule<'a>(&'a self, index: &Index, at: usize) -> BTreeMap<&'a Name, &'a Failure> {
+        let row = |name: &Name| index.nodes().get(name)?.summary.row(at);
+        let is_listed = |row: &Row| is_undone(row) && (row.matched || row.deleted);
+        self.by_node.iter().filter(|(name, _)| row(name).is_some_and(is_listed)).collect()
+    }
+
+    /// True if that is news.
+    pub fn set(&mut self, name: &Name, failure: Failure, index: &Index, actions: &mut Vec<Action>) -> bool {
+        let Some(entry) = index.nodes().get(name).filter(|entry| entry.summary.is_out_of_line()) else { return false };
+        if self.by_node.get(name) == Some(&failure) {
+            return false;
+        }
+        for row in entry.summary.rows.iter().filter(|row| is_undone(row)) {
+            let rule = &index.inputs().rules[row.rule];
+            self.affected.insert(rule.uid().into());
+            actions.push(Action::Observe(Observation::Failure { rule: rule.name().into(), reason: failure.reason }));
+        }
+        self.by_node.insert(name.clone(), failure);
+        true
+    }
+
+    /// A failure clears when nothing is left to do.
+    pub fn review(&mut self, name: &Name, entry: Option<&Entry>) {
+        if !entry.is_some_and(|entry| entry.summary.is_out_of_line()) {
+            self.by_node.remove(name);
+        }
+    }
+
+    pub fn take_affected(&mut self) -> BTreeSet<String> {
+        std::mem::take(&mut self.affected)
+    }
+}
+
+fn is_undone(row: &Row) -> bool {
+    row.work || row.limited
+}
