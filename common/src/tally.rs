@@ -190,6 +190,12 @@ impl Tally {
         self.held.len() + self.released.len() + self.uncovered
     }
 
+    /// How many more nodes `rule` may take out of service under its `maxHeld`. With no cap it needs no room, and has none.
+    pub fn room_under(&self, rule: &Rule) -> usize {
+        let cap = rule.enforcing().and_then(|spec| spec.max_held);
+        cap.map_or(0, |cap| cap.of(self.matched()).saturating_sub(self.capped))
+    }
+
     pub fn counts(&self, failed: usize) -> NodeCounts {
         let (held, released) = (self.held.len(), self.released.len());
         NodeCounts { matched: self.matched(), held, released, failed, uncovered: self.uncovered }

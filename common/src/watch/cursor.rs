@@ -147,7 +147,11 @@ impl Cursor {
         self.step = match ending {
             Ending::Closed if lasted.abs_diff(lifetime) < HEALTHY => self.watch_from(version),
             Ending::Closed => Step::CheckVersion { version },
-            Ending::Silent => Step::CheckObjects { version, silence },
+            Ending::Silent => {
+                // A change that came during a pause would be taken for one that was missed.
+                self.step = Step::CheckObjects { version, silence };
+                return Next::default();
+            }
             Ending::Failed(error) => {
                 // After a restart of the server, every watch ends at once as too old.
                 let is_routine = error.code() == Some(410) && lasted <= HEALTHY;

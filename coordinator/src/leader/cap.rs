@@ -118,14 +118,13 @@ impl Cap {
         tally: &Tally,
         is_rested: impl Fn(&Name) -> bool,
     ) -> Vec<Name> {
-        let Some(cap) = rule.enforcing().and_then(|spec| spec.max_held) else { return Vec::new() };
         let counts_here = |name: &Name, uid: &String| uid == rule.uid() || may_inherit(index, name, at, uid);
         let placed = self.grants.iter().filter(|(name, grant)| grant.places.keys().any(|uid| counts_here(name, uid)));
         let placed: BTreeSet<_> = placed.map(|(name, _)| name).collect();
 
-        let not_held = cap.of(tally.matched()).saturating_sub(tally.capped);
-        let free = not_held.saturating_sub(placed.len()).min(MOST_GRANTS);
-        let again = placed.iter().copied().filter(|name| tally.limited.contains(*name)).take(not_held);
+        let room = tally.room_under(rule);
+        let free = room.saturating_sub(placed.len()).min(MOST_GRANTS);
+        let again = placed.iter().copied().filter(|name| tally.limited.contains(*name)).take(room);
         let new = tally.limited.iter().filter(|name| !placed.contains(name) && is_rested(name)).take(free);
         again.filter(|name| is_rested(name)).chain(new).cloned().collect()
     }

@@ -48,7 +48,9 @@ impl Failures {
     /// Those of the rule at position `at`, by the node's name.
     pub fn of_rule<'a>(&'a self, index: &Index, at: usize) -> BTreeMap<&'a Name, &'a Failure> {
         let row = |name: &Name| index.nodes().get(name)?.summary.row(at);
-        let is_listed = |row: &Row| is_undone(row) && (row.matched || row.deleted);
+        // Once the cap is reached, a node that waits for a place is as the rule wants it.
+        let has_room = index.figures().rules[at].room_under(&index.inputs().rules[at]) > 0;
+        let is_listed = |row: &Row| (row.work || row.limited && has_room) && (row.matched || row.deleted);
         self.by_node.iter().filter(|(name, _)| row(name).is_some_and(is_listed)).collect()
     }
 
@@ -58,7 +60,7 @@ impl Failures {
         if self.by_node.get(name) == Some(&failure) {
             return false;
         }
-        for row in entry.summary.rows.iter().filter(|row| is_undone(row)) {
+        for row in entry.summary.rows.iter().filter(|row| row.work || row.limited) {
             let rule = &index.inputs().rules[row.rule];
             self.affected.insert(rule.uid().into());
             actions.push(Action::Observe(Observation::Failure { rule: rule.name().into(), reason: failure.reason }));
@@ -67,9 +69,14 @@ impl Failures {
         true
     }
 
-    /// A failure clears when nothing is left to do.
+    /// A failure clears when nothing is left to do. Waiting for a place is no fault of the agent's.
     pub fn review(&mut self, name: &Name, entry: Option<&Entry>) {
-        if !entry.is_some_and(|entry| entry.summary.is_out_of_line()) {
+        let Some(failure) = self.by_node.get(name) else { return };
+        let stands = |entry: &Entry| match failure.reason {
+            UNRESPONSIVE => entry.summary.need.is_some(),
+            _ => entry.summary.is_out_of_line(),
+        };
+        if !entry.is_some_and(stands) {
             self.by_node.remove(name);
         }
     }
@@ -77,8 +84,4 @@ impl Failures {
     pub fn take_affected(&mut self) -> BTreeSet<String> {
         std::mem::take(&mut self.affected)
     }
-}
-
-fn is_undone(row: &Row) -> bool {
-    row.work || row.limited
 }

@@ -161,7 +161,7 @@ fn timed_out(rule: &Rule, tally: &Tally) -> Option<Trouble> {
 fn limited(rule: &Rule, tally: &Tally) -> Option<Trouble> {
     let cap = rule.enforcing()?.max_held?;
     // Below the cap, a limited node is about to be held.
-    let is_reached = !tally.limited.is_empty() && tally.capped >= cap.of(tally.matched());
+    let is_reached = !tally.limited.is_empty() && tally.room_under(rule) == 0;
     is_reached
         .then(|| ("MaxHeldReached", format!("maxHeld is {cap}. Failing but not held: {}", some_nodes(&tally.limited))))
 }

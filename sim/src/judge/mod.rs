@@ -1,0 +1,321 @@
+//! Judges every write of ours, every process's sight, and the end of the run.
+//!
+//! It reads plain JSON by what the docs say, and shares no code with `plan`. A writer may act on rules that are as old as
+//! its watch has left them, so a write is right if the rules bore it out at any moment from then until it landed.
+
+mod cap;
+mod end;
+mod foreign;
+mod hold;
+mod node;
+mod release;
+mod rule;
+mod sight;
+mod write;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    fmt,
+    ops::AddAssign,
+};
+
+use self::{
+    cap::Places,
+    end::End,
+    node::{HELD, Node, text, time},
+    rule::Rule,
+    write::{Past, Write},
+};
+use crate::{
+    cast::{CALM, Host, PROBED},
+    clock::{Millis, SECOND},
+    network::Link,
+    process::{Grounds, Process, Program},
+    store::{Change, Kind, Store},
+    world::World,
+};
+
+/// A watch that died silently, the wait for a heartbeat after an outage, a delay, and the backstop.
+const CONVERGES_WITHIN: Millis = 600 * SECOND;
+const SILENCE: Millis = 45 * SECOND;
+/// After this long without a fault, a process is held to what it should do on a good day.
+const UNTROUBLED: Millis = 160 * SECOND;
+
+#[derive(Debug)]
+pub struct Violation {
+    pub what: String,
+    pub node: Option<String>,
+}
+
+impl Violation {
+    pub fn new(what: impl Into<String>) -> Self {
+        Self { what: what.into(), node: None }
+    }
+
+    fn on(node: &str, what: impl fmt::Display) -> Self {
+        Self { what: format!("on {node}, {what}"), node: Some(node.into()) }
+    }
+}
+
+/// What has been judged, to show that there was something to judge.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Counts {
+    pub writes: u64,
+    pub holds: u64,
+    pub releases: u64,
+    pub by_leader: u64,
+    pub under_cap: u64,
+}
+
+impl AddAssign for Counts {
+    fn add_assign(&mut self, other: Self) {
+        self.writes += other.writes;
+        self.holds += other.holds;
+        self.releases += other.releases;
+        self.by_leader += other.by_leader;
+        self.under_cap += other.under_cap;
+    }
+}
+
+impl fmt::Display for Counts {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { writes, holds, releases, by_leader, under_cap } = self;
+        write!(
+            f,
+            "{writes} writes to Nodes ({by_leader} by a leader), {holds} holds ({under_cap} under a cap) and {releases} releases"
+        )
+    }
+}
+
+/// Which of our processes wrote something.
+#[derive(Clone, Copy)]
+pub struct Author<'a> {
+    pub slot: usize,
+    pub grounds: &'a Grounds,
+}
+
+pub struct Converged;
+
+#[derive(Default)]
+pub struct Judge {
+    pub counts: Counts,
+    /// Each state that the rules have had, and the store's `serial` from which on.
+    rules: Vec<(u64, Vec<Rule>)>,
+    ever: BTreeMap<String, Rule>,
+    /// By name, the versions of each Node since it was created or restored.
+    histories: BTreeMap<String, Vec<Past>>,
+    places: Places,
+    unadopted: BTreeSet<(String, String)>,
+    last_write: Millis,
+    restored: Option<Millis>,
+}
+
+impl Judge {
+    pub fn new() -> Self {
+        Self { rules: vec![(0, Vec::new())], ..Self::default() }
+    }
+
+    pub fn last_write(&self) -> Millis {
+        self.last_write
+    }
+
+    /// One of ours sent a write that changed nothing.
+    pub fn note_idle_write(&mut self, now: Millis) {
+        self.last_write = now;
+    }
+
+    pub fn note_restore(&mut self, world: &World) {
+        self.rules.push((world.store.serial(), world.store.all(Kind::Rule).cloned().map(Rule).collect()));
+        (self.places, self.restored) = (Places::default(), Some(world.now));
+        self.histories.clear();
+        for version in world.store.all(Kind::Node) {
+            let past = Past { version: version.clone(), decided: world.now, stored: world.now };
+            self.histories.insert(version.name.clone(), vec![past]);
+            self.follow_adoption(None, Node(&version.json));
+        }
+    }
+
+    pub fn take(&mut self, change: &Change, author: Option<Author<'_>>, scene: Scene<'_>) -> Result<(), Violation> {
+        let (after, now) = (&change.after, scene.world.now);
+        if author.is_some() && after.kind != Kind::Lease && !is_heartbeat(change) {
+            self.last_write = now;
+        }
+        match after.kind {
+            Kind::Rule => self.take_rule(change),
+            Kind::Node if after.is_gone => {
+                self.histories.remove(&after.name);
+                self.places.forget(&after.name);
+            }
+            Kind::Node => {
+                let before = change.before.as_ref().map(|before| Node(&before.json));
+                match before.zip(author) {
+                    Some((before, author)) => self
+                        .judge_write(before, Node(&after.json), author, scene)
+                        .map_err(|what| Violation::on(&after.name, what))?,
+                    None => self.follow_adoption(before, Node(&after.json)),
+                }
+                self.places.follow(Node(&after.json), &self.ever);
+                let past =
+                    Past { version: after.clone(), decided: author.map_or(now, |by| by.grounds.decided), stored: now };
+                self.histories.entry(after.name.clone()).or_default().push(past);
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    pub fn inspect(
+        &self,
+        processes: &mut [Process],
+        hosts: &[Host],
+        world: &World,
+    ) -> Result<Option<Converged>, Violation> {
+        for process in processes.iter_mut() {
+            if let Some(Err(why)) = process.running.as_mut().map(|running| sight::judge(running, world)) {
+                return Err(Violation {
+                    what: format!("{} {why}", process.title()),
+                    node: process.node().map(Into::into),
+                });
+            }
+        }
+        self.judge_leadership(processes, world.now)?;
+        let is_silent = world.now >= self.last_write.max(CALM) + SILENCE;
+        let is_overdue = world.now >= CALM + CONVERGES_WITHIN + SILENCE;
+        if !is_silent && !is_overdue {
+            return Ok(None);
+        }
+        match (End { world, hosts, processes, unadopted: &self.unadopted }).judge() {
+            Ok(()) if is_silent => Ok(Some(Converged)),
+            Ok(()) => Err(Violation::new("the writes never cease")),
+            Err(violation) if is_overdue => Err(violation),
+            Err(_) => Ok(None),
+        }
+    }
+
+    /// A restore takes the Lease back in time, whoever holds it.
+    fn judge_leadership(&self, processes: &[Process], now: Millis) -> Result<(), Violation> {
+        let awake =
+            processes.iter().filter_map(|process| process.running.as_ref()).filter(|running| !running.is_paused());
+        let leaders =
+            awake.filter(|running| matches!(&running.program, Program::Coordinator(it) if it.machine.is_leading()));
+        if leaders.count() > 1 && self.restored.is_none_or(|restored| restored + 10 * SECOND < now) {
+            return Err(Violation::new("two coordinators lead"));
+        }
+        Ok(())
+    }
+
+    fn take_rule(&mut self, Change { before, after }: &Change) {
+        let decisive = |json: &serde_json::Value| {
+            (json["metadata"]["generation"].clone(), json["metadata"]["annotations"].clone())
+        };
+        if !after.is_gone && before.as_ref().is_some_and(|before| decisive(&before.json) == decisive(&after.json)) {
+            return;
+        }
+        let rule = Rule(after.clone());
+        let mut rules = self.rules.last().map(|(_, rules)| rules.clone()).unwrap_or_default();
+        rules.retain(|other| other.name() != rule.name());
+        rules.extend((!after.is_gone).then(|| rule.clone()));
+        self.rules.push((after.serial, rules));
+        self.ever.insert(rule.uid().into(), rule);
+    }
+
+    fn judge_write(
+        &mut self,
+        before: Node<'_>,
+        after: Node<'_>,
+        author: Author<'_>,
+        scene: Scene<'_>,
+    ) -> Result<(), String> {
+        let Scene { processes, hosts, world } = scene;
+        foreign::judge(before, after)?;
+        let slot = hosts.iter().position(|host| host.name == after.name()).expect("a node's host");
+        let probed_since = probed_since(&processes[slot], &processes[author.slot], world);
+        let nodes: Vec<_> = world.store.all(Kind::Node).map(|node| Node(&node.json)).collect();
+        let first = self.rules.partition_point(|(serial, _)| *serial <= author.grounds.rules_serial) - 1;
+        let writes = self.rules[first..].iter().map(|(_, rules)| Write {
+            before,
+            after,
+            grounds: author.grounds,
+            is_by_agent: author.slot == slot,
+            history: &self.histories[after.name()],
+            host: &hosts[slot],
+            fleet: hosts.len(),
+            rules,
+            ever: &self.ever,
+            probed_since: &probed_since,
+        });
+        let verdict = |write: &Write<'_>| {
+            release::judge(write)?;
+            hold::judge(write)?;
+            self.places.judge(write, &nodes)
+        };
+        let Some(write) = writes.clone().find(|write| verdict(write).is_ok()) else {
+            return writes.take(1).try_for_each(|write| verdict(&write));
+        };
+        self.counts += Counts {
+            writes: 1,
+            holds: after.taints().filter(|taint| !before.has_taint(taint)).count() as u64,
+            releases: before.taints().filter(|taint| !after.has_taint(taint)).count() as u64,
+            by_leader: (!write.is_by_agent).into(),
+            under_cap: self.places.note_write(&write).into(),
+        };
+        self.unadopted
+            .retain(|(name, taint)| name != after.name() || after.has_taint(taint) && !is_recorded(after, taint));
+        Ok(())
+    }
+
+    /// Notes the taints that someone else has put on the node.
+    fn follow_adoption(&mut self, before: Option<Node<'_>>, after: Node<'_>) {
+        let added = after.taints().filter(|taint| !before.is_some_and(|before| before.has_taint(taint)));
+        self.unadopted
+            .extend(added.filter(|taint| !is_recorded(after, taint)).map(|taint| (after.name().into(), taint.into())));
+    }
+}
+
+#[derive(Clone, Copy)]
+pub struct Scene<'a> {
+    pub processes: &'a [Process],
+    pub hosts: &'a [Host],
+    pub world: &'a World,
+}
+
+fn is_recorded(node: Node<'_>, taint: &str) -> bool {
+    node.notes(HELD).any(|(_, record)| record["taint"]["key"] == taint)
+}
+
+/// Whether all that has changed is the heartbeat of probes' conditions, and not too soon.
+fn is_heartbeat(Change { before, after }: &Change) -> bool {
+    let Some(before) = before.as_ref().filter(|before| before.kind == Kind::Node) else { return false };
+    let (before, after) = (Node(&before.json), Node(&after.json));
+    let mut beats = Vec::new();
+    for (old, new) in PROBED.iter().filter_map(|kind| before.condition(kind).zip(after.condition(kind))) {
+        let [from, to] = [old, new].map(|found| time(&found["lastHeartbeatTime"]).unwrap_or_default());
+        beats.push(if old["status"] == new["status"] { to - from } else { -1 });
+    }
+    before.0["metadata"]["annotations"] == after.0["metadata"]["annotations"]
+        && beats.iter().all(|beat| *beat >= 0)
+        && beats.iter().any(|beat| *beat >= 15 * SECOND)
+}
+
+/// By the type of the condition, when its probe was created. Empty unless the agent and the writer are having a good day.
+fn probed_since(agent: &Process, writer: &Process, world: &World) -> BTreeMap<String, Millis> {
+    let is_untroubled = |process: &Process| {
+        process.running.as_ref().is_some_and(|running| {
+            let (connection, witness) = (&running.connection, &running.connection.witness);
+            let has_been_fine = witness.troubled == witness.started && witness.watch_troubled < witness.started;
+            let has_recovered = witness.troubled.max(witness.watch_troubled) + UNTROUBLED < world.now;
+            connection.link == Link::Sound && !running.is_paused() && (has_been_fine || has_recovered)
+        })
+    };
+    let has_been_running =
+        agent.running.as_ref().is_some_and(|it| it.connection.witness.started + 30 * SECOND < world.now);
+    if agent.is_old_agent() || !has_been_running || !is_untroubled(agent) || !is_untroubled(writer) {
+        return BTreeMap::new();
+    }
+    probes(&world.store).collect()
+}
+
+fn probes(store: &Store) -> impl Iterator<Item = (String, Millis)> {
+    let created = |json: &serde_json::Value| time(&json["metadata"]["creationTimestamp"]).unwrap_or_default();
+    store.all(Kind::Probe).map(move |probe| (text(&probe.json["spec"]["conditionType"]).into(), created(&probe.json)))
+}

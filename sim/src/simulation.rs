@@ -1,0 +1,161 @@
+//! One run: it takes what is next from the queue, and shows the judge what comes of it.
+
+use std::{panic::AssertUnwindSafe, time::Duration};
+
+use readiness_common::call::Verb;
+use readiness_coordinator::machine::{BackstopAfter, Settings};
+
+use crate::{
+    cast::{CALM, Cast},
+    clock::{Millis, SECOND},
+    features::Feature,
+    judge::{Author, Counts, Judge, Scene, Violation},
+    network::connection_refused,
+    process::{Call, Process, Role, Signal},
+    store::Kind,
+    story::{Story, describe},
+    world::{Happening, World},
+};
+
+const INSPECTIONS: Millis = 10 * SECOND;
+/// Far more than any run needs. A machine whose deadline never moves gets here.
+const MOST_STEPS: u64 = 200_000;
+
+#[derive(Debug, PartialEq)]
+pub struct Summary {
+    pub counts: Counts,
+    /// From the end of the faults to the last write.
+    pub converged_in: Millis,
+    /// Differs if the run does.
+    pub fingerprint: u64,
+}
+
+#[derive(Debug, PartialEq)]
+pub struct Failure {
+    pub what: String,
+    /// Without what happened to other nodes, if the failure concerns one.
+    pub story: Vec<String>,
+}
+
+/// A run that fails is replayed, to tell its story.
+pub fn run(seed: u64) -> Result<Summary, Failure> {
+    Simulation::new(seed, Story::default()).finish().or_else(|_| {
+        let mut story = Story::default();
+        story.is_told = true;
+        let mut replay = Simulation::new(seed, story);
+        let Violation { what, node } = replay.finish().expect_err("a replay fails as its run did");
+        Err(Failure { what, story: replay.world.story.lines(node.as_deref()) })
+    })
+}
+
+struct Simulation {
+    world: World,
+    cast: Cast,
+    /// The agents, in the order of their hosts, and then two coordinators.
+    processes: Vec<Process>,
+    judge: Judge,
+}
+
+impl Simulation {
+    fn new(seed: u64, story: Story) -> Self {
+        let mut world = World::new(seed, story);
+        let nodes = world.random.usize(2..=4);
+        let backstop = world.pick(&[Some(15), Some(15), Some(1), None]);
+        let mut processes = Vec::new();
+        for slot in 0..nodes {
+            // What an older agent leaves undone needs the backstop.
+            let is_old = backstop.is_some() && world.chance(Feature::OldAgents, 3);
+            processes.push(Process::new(slot, format!("n{slot}"), Role::Agent { is_old }));
+        }
+        let settings = Settings {
+            namespace: "default".into(),
+            identity: String::new(),
+            coverage: Default::default(),
+            backstop_after: BackstopAfter(backstop.map(Duration::from_secs)),
+            evaluations: world.has(Feature::Evaluations),
+            status_list_limit: 100,
+        };
+        for replica in 0..2 {
+            processes.push(Process::new(nodes + replica, format!("c{replica}"), Role::Coordinator(settings.clone())));
+        }
+        let features = format!("{:?}", world.features);
+        world.tell(None, || format!("{nodes} nodes, backstop after {backstop:?} s, {features}"));
+        let cast = Cast::enter(nodes, &mut world);
+        world.after(INSPECTIONS, Happening::Inspection);
+        Self { world, cast, processes, judge: Judge::new() }
+    }
+
+    fn finish(&mut self) -> Result<Summary, Violation> {
+        let outcome = std::panic::catch_unwind(AssertUnwindSafe(|| self.take_steps()));
+        outcome.unwrap_or_else(|_| Err(Violation::new("something panicked")))?;
+        let (counts, converged_in) = (self.judge.counts, (self.judge.last_write() - CALM).max(0));
+        Ok(Summary { counts, converged_in, fingerprint: self.world.random.u64(..) ^ self.world.store.serial() })
+    }
+
+    fn take_steps(&mut self) -> Result<(), Violation> {
+        self.publish(None)?;
+        for _ in 0..MOST_STEPS {
+            match self.world.next().expect("an inspection is always ahead") {
+                Happening::Arrival(call) => self.serve(*call)?,
+                Happening::Signal(to, signal) => {
+                    self.processes[to.slot].take(to, signal, &self.cast.hosts, &mut self.world)
+                }
+                Happening::Cue(cue) => {
+                    self.cast.take(cue, &mut self.processes, &mut self.world);
+                    if self.cast.take_restored() {
+                        self.judge.note_restore(&self.world);
+                    }
+                    self.publish(None)?;
+                }
+                Happening::Inspection => {
+                    if self.judge.inspect(&mut self.processes, &self.cast.hosts, &self.world)?.is_some() {
+                        return Ok(());
+                    }
+                    self.world.after(INSPECTIONS, Happening::Inspection);
+                }
+            }
+        }
+        Err(Violation::new("a process is spinning"))
+    }
+
+    fn serve(&mut self, call: Call) -> Result<(), Violation> {
+        let world = &mut self.world;
+        let is_served = world.server.is_up() && call.era == world.era;
+        let serial = world.store.serial();
+        let reply = if is_served { world.store.serve(&call.request, world.now) } else { Err(connection_refused()) };
+        let is_write = !matches!(call.request.verb, Verb::Get | Verb::ListMetadata);
+        if is_write && world.store.serial() == serial {
+            self.judge.note_idle_write(world.now);
+        }
+        self.publish(Some(&call))?;
+        if let Some(back) = call.back {
+            self.world.after(back, Happening::Signal(call.from, Signal::Reply(call.label, reply)));
+        }
+        Ok(())
+    }
+
+    /// Passes the store's changes on to the story, the watches and the judge. `call` made them, if one of ours did.
+    fn publish(&mut self, call: Option<&Call>) -> Result<(), Violation> {
+        let Self { world, processes, cast, judge } = self;
+        for change in world.store.take_changes() {
+            let after = &change.after;
+            let by = call.map(|call| &processes[call.from.slot]);
+            if !matches!(after.kind, Kind::Lease | Kind::Evaluation) && (call.is_none() || after.kind == Kind::Node) {
+                let node = (after.kind == Kind::Node).then_some(after.name.as_str());
+                let decided = call.map_or(0, |call| world.now - call.grounds.decided);
+                let by =
+                    by.map(|by| format!("{} writes, {decided} ms after deciding: ", by.title())).unwrap_or_default();
+                world.tell(node, || by + &describe(&change));
+            }
+            for running in processes.iter().filter_map(|process| process.running.as_ref()) {
+                let connection = &running.connection;
+                if let Some(watcher) = connection.watchers.get(&after.kind).filter(|watcher| watcher.covers(after)) {
+                    watcher.nudge(connection.link.to(world.server), world);
+                }
+            }
+            let author = call.map(|call| Author { grounds: &call.grounds, slot: call.from.slot });
+            judge.take(&change, author, Scene { processes, hosts: &cast.hosts, world })?;
+        }
+        Ok(())
+    }
+}
