@@ -3,10 +3,6 @@ use std::{collections::BTreeMap, ops::RangeInclusive, process::ExitCode, sync::M
 use clap::Parser;
 use readiness_sim::{Counts, Failure};
 
-/// A third of the time goes to allocating JSON otherwise.
-#[global_allocator]
-static ALLOCATOR: mimalloc::MiMalloc = mimalloc::MiMalloc;
-
 /// Runs agents and coordinators under faults, on simulated time
 #[derive(Parser)]
 struct Arguments {

@@ -13,7 +13,7 @@ use crate::{
     network::connection_refused,
     process::{Call, Process, Role, Signal},
     store::Kind,
-    story::{Story, describe},
+    story::{Story, describe, summarize},
     world::{Happening, World},
 };
 
@@ -44,6 +44,7 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
         story.is_told = true;
         let mut replay = Simulation::new(seed, story);
         let Violation { what, node } = replay.finish().expect_err("a replay fails as its run did");
+        replay.tell_the_end();
         Err(Failure { what, story: replay.world.story.lines(node.as_deref()) })
     })
 }
@@ -83,6 +84,12 @@ impl Simulation {
         let cast = Cast::enter(nodes, &mut world);
         world.after(INSPECTIONS, Happening::Inspection);
         Self { world, cast, processes, judge: Judge::new() }
+    }
+
+    fn tell_the_end(&mut self) {
+        for node in Vec::from_iter(self.world.store.all(Kind::Node).cloned()) {
+            self.world.tell(None, || format!("in the end, {}", summarize(&node)));
+        }
     }
 
     fn finish(&mut self) -> Result<Summary, Violation> {
@@ -140,7 +147,10 @@ impl Simulation {
         for change in world.store.take_changes() {
             let after = &change.after;
             let by = call.map(|call| &processes[call.from.slot]);
-            if !matches!(after.kind, Kind::Lease | Kind::Evaluation) && (call.is_none() || after.kind == Kind::Node) {
+            // Statuses, renewals and the heartbeats of the long wait at the end would drown the rest.
+            let is_worth_telling =
+                if call.is_some() { after.kind == Kind::Node } else { world.now <= CALM + 30 * SECOND };
+            if is_worth_telling {
                 let node = (after.kind == Kind::Node).then_some(after.name.as_str());
                 let decided = call.map_or(0, |call| world.now - call.grounds.decided);
                 let by =

@@ -2,7 +2,10 @@
 
 use serde_json::Value;
 
-use crate::{clock::Millis, store::Change};
+use crate::{
+    clock::Millis,
+    store::{Change, Version},
+};
 
 #[derive(Default)]
 pub struct Story {
@@ -33,8 +36,21 @@ pub fn describe(Change { before, after }: &Change) -> String {
         None => format!("created {}", differences("", &Value::Null, &after.json).join(", ")),
         Some(before) => differences("", &before.json, &after.json).join(", "),
     };
-    let short = words.replace("readiness.k8s.io/", "").replace("example.com/", "").replace('\\', "").replace('"', "");
-    format!("{name}@{version}: {}", short.replace("00000000-0000-0000-0000-00000000", "").replace("2027-01-15T08:", ""))
+    shorten(&format!("{name}@{version}: {words}"))
+}
+
+/// A Node's labels, taints and holds.
+pub fn summarize(node: &Version) -> String {
+    let annotations = node.json["metadata"]["annotations"].as_object().into_iter().flatten();
+    let holds: Vec<_> = annotations.filter(|(key, _)| key.contains("/held-")).map(|(_, record)| record).collect();
+    let (labels, taints) = (&node.json["metadata"]["labels"], &node.json["spec"]["taints"]);
+    shorten(&format!("{} has labels {labels}, taints {taints} and holds {}", node.name, serde_json::json!(holds)))
+}
+
+/// Leaves of a UID its last four digits, and of a time its minutes and seconds.
+fn shorten(words: &str) -> String {
+    let noise = ["readiness.k8s.io/", "example.com/", "\\", "\"", "00000000-0000-0000-0000-00000000", "2027-01-15T08:"];
+    noise.into_iter().fold(words.into(), |words, noise| words.replace(noise, ""))
 }
 
 fn differences(key: &str, before: &Value, after: &Value) -> Vec<String> {

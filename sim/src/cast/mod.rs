@@ -79,15 +79,14 @@ impl Cast {
                 self.hosts[slot].has_monitor = self.hosts[slot].is_up;
                 self.hosts[slot].report_in(0, world);
             }
-            Cue::Mend(slot, mend) if self.hosts.get(slot).is_none_or(|host| host.is_up) => {
-                mend.apply(&mut processes[slot], world);
-            }
+            Cue::Mend(slot, Mend::Start) if self.hosts.get(slot).is_some_and(|host| !host.is_up) => {}
+            Cue::Mend(slot, mend) => mend.apply(&mut processes[slot], world),
             Cue::Replace(slot) => {
                 processes[slot].kill(world);
                 processes[slot].start(world);
             }
             Cue::EndOutage => self.faults.end_outage(processes, world),
-            Cue::Stir | Cue::Ask(_) | Cue::Flip(..) | Cue::Mend(..) => {}
+            Cue::Stir | Cue::Ask(_) | Cue::Flip(..) => {}
         }
     }
 

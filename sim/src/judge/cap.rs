@@ -22,8 +22,7 @@ impl Places {
         for (rule, cap) in write.deciders().filter_map(|rule| Some((rule, rule.cap(write.fleet)?))) {
             let is_out = |node: &&Node<'_>| {
                 let holder = self.taken.get(&(node.name().into(), family(rule)));
-                let counts = holder.is_some_and(|holder| holder.uid() == rule.uid() || holder.is_next_of_kin(rule));
-                counts && rule.decides(**node, write.rules)
+                holder.is_some_and(|holder| counts_for(rule, holder, write.rules)) && rule.decides(**node, write.rules)
             };
             if takes_a_place(write, rule) && nodes.iter().filter(is_out).count() >= cap {
                 return Err(format!("rule {} took more nodes out of service than its cap of {cap}", rule.name()));
@@ -55,6 +54,12 @@ impl Places {
     pub fn forget(&mut self, node: &str) {
         self.taken.retain(|(name, _), _| name != node);
     }
+}
+
+/// A hold that a dry run has frozen is not handed over.
+fn counts_for(rule: &Rule, holder: &Rule, rules: &[Rule]) -> bool {
+    let is_frozen = rules.iter().any(|now| now.uid() == holder.uid() && !now.is_enforcing() && !now.is_deleted());
+    holder.uid() == rule.uid() || holder.is_next_of_kin(rule) && !is_frozen
 }
 
 fn takes_a_place(write: &Write<'_>, rule: &Rule) -> bool {

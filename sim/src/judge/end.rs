@@ -101,8 +101,9 @@ fn judge_hold(
     let is_completed = rule.is_bootstrap() && node.note(COMPLETED, rule.uid()).is_some();
     let is_exempt = rule.is_suspended() || node.is_released_by_hand(now);
     let decided: Vec<_> = nodes.iter().filter(|node| rule.decides(**node, rules)).collect();
-    let capped =
-        decided.iter().filter(|node| node.note(HELD, rule.uid()).is_some_and(|record| record["inService"] == true));
+    // A taint that someone put back on a completed node takes a place too.
+    let is_in_service = |node: &Node<'_>| node.note(HELD, rule.uid()).is_none_or(|record| record["inService"] == true);
+    let capped = decided.iter().filter(|node| node.has_taint(rule.taint()) && is_in_service(node));
     let is_full = rule.cap(decided.len()).is_some_and(|cap| capped.count() >= cap);
     // Nobody renews the condition of a probe that an older agent does not run, so nobody can vouch for it.
     let is_frozen = |kind: &str| PROBED.contains(&kind) && node.condition(kind).is_some();

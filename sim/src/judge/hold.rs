@@ -48,7 +48,7 @@ fn judge_hold(write: &Write<'_>, rule: &Rule) -> Result<(), &'static str> {
     };
     if passes_but_for(&|_, _| false) {
         Err("held a node that passes")
-    } else if passes_but_for(&|kind, standing| is_stale_from_an_outage(write, kind, standing)) {
+    } else if passes_but_for(&|kind, standing| is_stale_from_an_outage(write, rule, kind, standing)) {
         Err("held a node for a heartbeat that an outage kept from being renewed")
     } else if !write.is_surely_in_service(rule) {
         Ok(())
@@ -70,7 +70,9 @@ fn is_completed(write: &Write<'_>, rule: &Rule) -> bool {
 
 /// Completion passes between rules as holds do.
 fn judge_completion(write: &Write<'_>, rule: &Rule) -> Result<(), String> {
-    let loses_a_marker = write.owners(COMPLETED).any(|owner| write.after.note(COMPLETED, owner.uid()).is_none());
+    let loses_a_marker = write
+        .owners(COMPLETED)
+        .any(|owner| owner.is_in_family_of(rule) && write.after.note(COMPLETED, owner.uid()).is_none());
     if loses_a_marker && is_completed(write, rule) && write.after.note(COMPLETED, rule.uid()).is_none() {
         return Err(format!("a node's completion did not pass to rule {}", rule.name()));
     }
@@ -86,11 +88,12 @@ fn may_await_a_heartbeat(write: &Write<'_>, rule: &Rule) -> bool {
 }
 
 /// An outage that closes no connection is noticed only by whoever has a deadline in it.
-fn is_stale_from_an_outage(write: &Write<'_>, kind: &str, standing: Standing) -> bool {
+fn is_stale_from_an_outage(write: &Write<'_>, rule: &Rule, kind: &str, standing: Standing) -> bool {
     let (Standing::Stale(expiry), Some(outage)) = (standing, write.grounds.outage) else { return false };
     let beat = write.before.condition(kind).and_then(|found| time(&found["lastHeartbeatTime"]));
-    let was_noticeable = !outage.was_silent || (outage.began + SLACK..outage.ended - SLACK).contains(&expiry);
-    was_noticeable
+    let was_in_force = rule.0.json["metadata"]["generation"] == 1 && rule.created() + SLACK < outage.began;
+    let had_a_deadline = was_in_force && (outage.began + SLACK..outage.ended - SLACK).contains(&expiry);
+    (!outage.was_silent || had_a_deadline)
         && outage.ended - outage.began >= 10 * SECOND
         && beat < Some(outage.began)
         && write.grounds.decided < outage.ended + HEARTBEAT - SLACK
