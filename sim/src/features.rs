@@ -27,6 +27,8 @@ pub enum Feature {
     Partitions,
     /// Requests and replies are lost or late.
     Flakiness,
+    /// A process is struck just as it patches a Node, and that patch arrives late.
+    Ambushes,
     /// One watch fails, or falls silent.
     Blindness,
     Outages,
@@ -38,7 +40,7 @@ pub enum Feature {
 
 use Feature::*;
 
-const ALL: [Feature; 24] = [
+const ALL: [Feature; 25] = [
     HoldAfter,
     ReleaseAfter,
     MaxAge,
@@ -58,6 +60,7 @@ const ALL: [Feature; 24] = [
     Pauses,
     Partitions,
     Flakiness,
+    Ambushes,
     Blindness,
     Outages,
     Restores,

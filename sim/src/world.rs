@@ -11,7 +11,7 @@ use crate::{
     clock::{Millis, SECOND},
     features::{Feature, Features},
     network::Link,
-    process::{Address, Call, Signal},
+    process::{Address, Call, Outage, Signal},
     store::{Kind, Store},
     story::Story,
 };
@@ -32,6 +32,8 @@ pub struct World {
     pub server: Link,
     /// Counts the API server's restarts. No connection outlives one.
     pub era: u32,
+    /// The latest that has ended.
+    pub last_outage: Option<Outage>,
     pub story: Story,
     /// By the time, then in the order of scheduling.
     queue: BTreeMap<(Millis, u64), Happening>,
@@ -45,7 +47,7 @@ impl World {
         fastrand::seed(random.u64(..));
         let features = Features::choose(&mut random);
         let (store, server, queue) = Default::default();
-        Self { now: 0, random, features, store, server, era: 0, story, queue, scheduled: 0 }
+        Self { now: 0, random, features, store, server, era: 0, last_outage: None, story, queue, scheduled: 0 }
     }
 
     pub fn after(&mut self, delay: Millis, happening: Happening) {

@@ -72,6 +72,7 @@ impl Faults {
                 running.connection.witness.outage = Some(outage);
             }
         }
+        world.last_outage = Some(outage);
         set_server(Link::Sound, processes, world);
     }
 
@@ -117,6 +118,19 @@ impl Mend {
             }
         }
     }
+}
+
+/// Takes a process out at once, in one way or another.
+pub fn cut_down(process: &mut Process, slot: usize, world: &mut World) {
+    let mend = match world.random.u8(..3) {
+        0 => {
+            process.pause(world);
+            Mend::Resume
+        }
+        _ => crash(process, world),
+    };
+    let length = world.span(60);
+    world.cue(length, Cue::Mend(slot, mend));
 }
 
 /// A coordinator may instead be stopped in good order.

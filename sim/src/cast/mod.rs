@@ -32,6 +32,8 @@ pub enum Cue {
     Report(usize),
     Flip(usize, &'static str),
     Boot(usize),
+    /// It has just sent a patch of a Node.
+    Ambush(usize),
     StartMonitor(usize),
     Mend(usize, Mend),
     /// Its grace period is over.
@@ -74,6 +76,7 @@ impl Cast {
             Cue::Ask(request) if world.server.is_up() => drop(world.ask(&request)),
             Cue::Report(slot) => self.hosts[slot].report(world),
             Cue::Flip(slot, condition) if world.now < CALM => self.flip(slot, condition, processes, world),
+            Cue::Ambush(slot) if world.now < CALM => self.ambush(slot, processes, world),
             Cue::Boot(slot) => self.boot(slot, world),
             Cue::StartMonitor(slot) => {
                 self.hosts[slot].has_monitor = self.hosts[slot].is_up;
@@ -86,7 +89,7 @@ impl Cast {
                 processes[slot].start(world);
             }
             Cue::EndOutage => self.faults.end_outage(processes, world),
-            Cue::Stir | Cue::Ask(_) | Cue::Flip(..) => {}
+            Cue::Stir | Cue::Ask(_) | Cue::Flip(..) | Cue::Ambush(_) => {}
         }
     }
 
@@ -104,6 +107,16 @@ impl Cast {
         }
         let pause = world.span(25);
         world.cue(pause, Cue::Stir);
+    }
+
+    /// The hosts change too, so that whoever takes over decides otherwise.
+    fn ambush(&mut self, slot: usize, processes: &mut [Process], world: &mut World) {
+        faults::cut_down(&mut processes[slot], slot, world);
+        for host in 0..self.hosts.len() {
+            if world.random.u8(..3) == 0 {
+                self.break_or_mend(host, world);
+            }
+        }
     }
 
     /// Sometimes only for a moment, and sometimes on every host.

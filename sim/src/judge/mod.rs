@@ -5,6 +5,7 @@
 
 mod cap;
 mod end;
+mod finalizer;
 mod foreign;
 mod hold;
 mod node;
@@ -30,7 +31,7 @@ use crate::{
     cast::{CALM, Host, PROBED},
     clock::{Millis, SECOND},
     network::Link,
-    process::{Grounds, Process, Program},
+    process::{Grounds, Outage, Process, Program},
     store::{Change, Kind, Store},
     world::World,
 };
@@ -129,7 +130,7 @@ impl Judge {
         (self.places, self.restored) = (Places::default(), Some(world.now));
         self.histories.clear();
         for version in world.store.all(Kind::Node) {
-            let past = Past { version: version.clone(), decided: world.now, stored: world.now };
+            let past = Past { version: version.clone(), decided: world.now, stored: world.now, leaders_rules: None };
             self.histories.insert(version.name.clone(), vec![past]);
             self.follow_adoption(None, Node(&version.json));
         }
@@ -141,7 +142,13 @@ impl Judge {
             self.last_write = now;
         }
         match after.kind {
-            Kind::Rule => self.take_rule(change),
+            Kind::Rule => {
+                // A restore brings notes back that the leader has seen go.
+                if let Some(author) = author.filter(|_| after.is_gone && self.restored.is_none()) {
+                    finalizer::judge(&Rule(after.clone()), author.grounds, &self.histories)?;
+                }
+                self.take_rule(change);
+            }
             Kind::Node if after.is_gone => {
                 self.histories.remove(&after.name);
                 self.places.forget(&after.name);
@@ -155,8 +162,13 @@ impl Judge {
                     None => self.follow_adoption(before, Node(&after.json)),
                 }
                 self.places.follow(Node(&after.json), &self.ever);
-                let past =
-                    Past { version: after.clone(), decided: author.map_or(now, |by| by.grounds.decided), stored: now };
+                let leader = author.filter(|author| author.slot >= scene.hosts.len());
+                let past = Past {
+                    version: after.clone(),
+                    decided: author.map_or(now, |author| author.grounds.decided),
+                    stored: now,
+                    leaders_rules: leader.map(|leader| leader.grounds.rules_serial),
+                };
                 self.histories.entry(after.name.clone()).or_default().push(past);
             }
             _ => {}
@@ -231,13 +243,17 @@ impl Judge {
         let slot = hosts.iter().position(|host| host.name == after.name()).expect("a node's host");
         let probed_since = probed_since(&processes[slot], &processes[author.slot], world);
         let nodes: Vec<_> = world.store.all(Kind::Node).map(|node| Node(&node.json)).collect();
-        let first = self.rules.partition_point(|(serial, _)| *serial <= author.grounds.rules_serial) - 1;
+        let history = &self.histories[after.name()];
+        let known = oldest_excusable_rules(author.grounds, history);
+        let first = self.rules.partition_point(|(serial, _)| *serial <= known) - 1;
+        let is_decided_in = |outage: &Outage| (outage.began..outage.ended).contains(&author.grounds.decided);
         let writes = self.rules[first..].iter().map(|(_, rules)| Write {
             before,
             after,
             grounds: author.grounds,
             is_by_agent: author.slot == slot,
-            history: &self.histories[after.name()],
+            outage: world.last_outage.filter(is_decided_in).or(author.grounds.outage),
+            history,
             host: &hosts[slot],
             fleet: hosts.len(),
             rules,
@@ -277,6 +293,13 @@ pub struct Scene<'a> {
     pub processes: &'a [Process],
     pub hosts: &'a [Host],
     pub world: &'a World,
+}
+
+/// The store's `serial` as of which the writer must have known the rules. An agent that overrules the leader on sight
+/// must know all that the leader did.
+fn oldest_excusable_rules(grounds: &Grounds, history: &[Past]) -> u64 {
+    let overruled = history.last().filter(|past| grounds.decided < past.stored + SECOND / 5);
+    overruled.and_then(|past| past.leaders_rules).unwrap_or(0).max(grounds.rules_serial)
 }
 
 fn is_recorded(node: Node<'_>, taint: &str) -> bool {

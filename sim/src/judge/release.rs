@@ -18,6 +18,9 @@ pub fn judge(write: &Write<'_>) -> Result<(), String> {
         judge_removal(write, taint)?;
     }
     for rule in write.deciders() {
+        if leaves_its_taint(write, rule) {
+            return Err(format!("the record of rule {} went, and its taint stayed", rule.name()));
+        }
         let completes =
             write.before.note(COMPLETED, rule.uid()).is_none() && write.after.note(COMPLETED, rule.uid()).is_some();
         if completes && !write.may_be_completed(rule) && !has_timed_out(write, rule) && fails(write, rule) {
@@ -25,6 +28,17 @@ pub fn judge(write: &Write<'_>) -> Result<(), String> {
         }
     }
     Ok(())
+}
+
+/// Another rule may be keeping the taint: one that decides too, or one in dry run.
+fn leaves_its_taint(write: &Write<'_>, rule: &Rule) -> bool {
+    let loses_its_record =
+        write.before.note(HELD, rule.uid()).is_some() && write.after.note(HELD, rule.uid()).is_none();
+    let may_keep_it = |other: &Rule| {
+        let has_a_say = other.decides(write.before, write.rules) || write.after.note(HELD, other.uid()).is_some();
+        other.uid() != rule.uid() && other.taint() == rule.taint() && has_a_say
+    };
+    loses_its_record && write.after.has_taint(rule.taint()) && !write.rules.iter().any(may_keep_it)
 }
 
 fn judge_removal(write: &Write<'_>, taint: &str) -> Result<(), String> {

@@ -9,7 +9,7 @@ use super::{
 use crate::{
     cast::Host,
     clock::{Millis, SECOND},
-    process::Grounds,
+    process::{Grounds, Outage},
     store::Version,
 };
 
@@ -24,6 +24,8 @@ pub struct Past {
     /// When its writer decided on it, which is the time that it would date it with.
     pub decided: Millis,
     pub stored: Millis,
+    /// If a leader wrote it, the store's `serial` as of which that knew the rules.
+    pub leaders_rules: Option<u64>,
 }
 
 pub struct Write<'a> {
@@ -31,6 +33,8 @@ pub struct Write<'a> {
     pub after: Node<'a>,
     pub grounds: &'a Grounds,
     pub is_by_agent: bool,
+    /// One that the writer sat through, or in which it decided on the write.
+    pub outage: Option<Outage>,
     /// Oldest first, and ending with `before`.
     pub history: &'a [Past],
     pub host: &'a Host,

@@ -6,7 +6,7 @@ use std::{
 };
 
 use readiness_common::{
-    call::{Error, Request},
+    call::{Error, Request, Verb},
     watch::{Event, Lists},
 };
 use readiness_coordinator::machine::Ticket;
@@ -17,7 +17,9 @@ use super::{
     witness::{Outage, Runs, Witness},
 };
 use crate::{
-    clock::{Millis, duration, millis},
+    cast::{CALM, Cue},
+    clock::{Millis, SECOND, duration, millis},
+    features::Feature,
     network::{Link, Passage},
     store::{Kind, Store},
     world::{Happening, World},
@@ -41,7 +43,10 @@ pub struct Call {
 #[derive(Clone)]
 pub struct Grounds {
     pub decided: Millis,
+    /// The store's `serial` as of which it must have known the rules.
     pub rules_serial: u64,
+    /// The same, for the Nodes.
+    pub nodes_serial: u64,
     pub runs: BTreeMap<String, Runs>,
     pub outage: Option<Outage>,
 }
@@ -102,14 +107,25 @@ impl Connection {
     }
 
     pub fn grounds(&self, now: Millis) -> Grounds {
-        let Witness { runs, outage, .. } = &self.witness;
-        Grounds { decided: now, rules_serial: self.witness.rules_serial(), runs: runs.clone(), outage: *outage }
+        let witness = &self.witness;
+        Grounds {
+            decided: now,
+            rules_serial: witness.serial(Kind::Rule),
+            nodes_serial: witness.serial(Kind::Node),
+            runs: witness.runs.clone(),
+            outage: witness.outage,
+        }
     }
 
     pub fn call(&self, label: Label, request: Request, grounds: Grounds, world: &mut World) {
         let patience = label.as_ref().and_then(|(ticket, _)| ticket.timeout()).map_or(PATIENCE, millis);
         let link = self.link.to(world.server);
+        let is_ambushed = link.is_up() && self.is_ambushed(&request, &label, world);
         let (there, back) = match link.passage(&mut world.random) {
+            _ if is_ambushed => {
+                world.cue(0, Cue::Ambush(self.address.slot));
+                (Some(world.random.i64(SECOND..45 * SECOND)), None)
+            }
             Passage::Fails(error) => return self.signal(1, Signal::Reply(label, Err(error)), world),
             Passage::Takes { there, back } => (there, back),
         };
@@ -121,6 +137,12 @@ impl Connection {
             let call = Call { from: self.address, label, request, era: world.era, back, grounds };
             world.after(there, Happening::Arrival(call.into()));
         }
+    }
+
+    /// The leader patches far fewer Nodes than the agents do.
+    fn is_ambushed(&self, request: &Request, label: &Label, world: &mut World) -> bool {
+        let patches_a_node = matches!(request.verb, Verb::Patch(..)) && request.path.starts_with(Kind::Node.path());
+        patches_a_node && world.now < CALM && world.chance(Feature::Ambushes, if label.is_some() { 3 } else { 30 })
     }
 
     pub fn signal(&self, delay: Millis, signal: Signal, world: &mut World) {

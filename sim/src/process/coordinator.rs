@@ -69,7 +69,7 @@ impl CoordinatorProgram {
         for action in self.machine.advance(now) {
             match action {
                 Action::Call(ticket, request) => {
-                    let grounds = self.grounds_for(&ticket, connection.grounds(world.now));
+                    let grounds = self.grounds_for(&ticket, connection, world);
                     connection.call(Some((ticket, self.term)), request, grounds, world);
                 }
                 Action::Relist(feed) => connection.relist(kind_of(feed), world),
@@ -89,7 +89,9 @@ impl CoordinatorProgram {
         }
     }
 
-    fn grounds_for(&mut self, ticket: &Ticket, current: Grounds) -> Grounds {
+    /// A leader checks its rules before each batch, so a lagging watch of them is no excuse.
+    fn grounds_for(&mut self, ticket: &Ticket, connection: &Connection, world: &World) -> Grounds {
+        let current = Grounds { rules_serial: world.store.serial(), ..connection.grounds(world.now) };
         match ticket {
             Ticket::CheckRules => self.batch.insert(current).clone(),
             Ticket::PatchNode(_) => self.batch.clone().unwrap_or(current),

@@ -68,7 +68,7 @@ impl Witness {
         }
     }
 
-    pub fn rules_serial(&self) -> u64 {
-        self.pictures.get(&Kind::Rule).map_or(0, |picture| picture.serial)
+    pub fn serial(&self, kind: Kind) -> u64 {
+        self.pictures.get(&kind).map_or(0, |picture| picture.serial)
     }
 }
