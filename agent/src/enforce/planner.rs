@@ -40,6 +40,7 @@ impl Planner {
     pub fn plan(&mut self, node: &Node, rules: &[Arc<Rule>], prober: &Prober, now: Now) -> Plan {
         let wanted = rules.iter().flat_map(|rule| &rule.spec).flat_map(|spec| &spec.conditions);
         self.insight.probes = prober.states(node, wanted.map(|wanted| wanted.kind.as_str()), now);
+        self.insight.recoveries = prober.recoveries();
         self.new_rules.notice(rules, now.time);
         self.new_rules.expect_probes(node, &mut self.insight.probes);
         rules.clone_into(&mut self.rules);

@@ -139,6 +139,11 @@ impl Prober {
         kinds.filter_map(|kind| Some((kind.to_owned(), state(kind)?))).collect()
     }
 
+    /// By the type of the condition, when its check last began to pass again.
+    pub fn recoveries(&self) -> BTreeMap<String, Timestamp> {
+        self.runners.iter().filter_map(|(kind, runner)| Some((kind.clone(), runner.recovered?))).collect()
+    }
+
     /// The patch that is due. `snapshot` is the Node, unless that is known to be out of date.
     pub fn publish(&mut self, snapshot: Option<&Arc<Snapshot>>, demands: &Demands, now: Now) -> Option<Request> {
         self.wake = None;

@@ -41,6 +41,8 @@ pub struct Runner {
     pub probe: Arc<Probe>,
     pub started: Instant,
     pub latest: Option<ProbeResult>,
+    /// When a run last passed after one that did not.
+    pub recovered: Option<Timestamp>,
     spec: ProbeSpec,
     tracker: Tracker,
     first_result_by: Timestamp,
@@ -71,6 +73,7 @@ impl Runner {
             probe: probe.clone(),
             started: now.instant,
             latest: None,
+            recovered: None,
             spec: spec.clone(),
             tracker: Tracker::new(was_true),
             first_result_by: spec.first_result_by(now.time),
@@ -140,6 +143,9 @@ impl Runner {
     /// Shows and counts a run, and says whether the period starts anew.
     fn observe(&mut self, run: Outcome, trigger: Trigger, ended: Now, actions: &mut Vec<Action>) -> bool {
         let (name, kind) = (self.probe.name(), &self.spec.condition_type);
+        if run.status == Status::True && self.latest.as_ref().is_some_and(|latest| latest.status != Status::True) {
+            self.recovered = Some(ended.time);
+        }
         self.latest = Some(ProbeResult {
             name: name.into(),
             condition_type: kind.clone(),

@@ -236,7 +236,8 @@ impl Case<'_> {
     /// When the node began to pass, or to fail.
     fn since(&self, evidence: &Evidence, exemption: Option<&State>, time: &Horizon) -> Timestamp {
         if evidence.dating.passes {
-            return evidence.dating.passing_since(evidence.recorded.as_ref().filter(|_| exemption.is_none()));
+            let shown = evidence.dating.passing_since(evidence.recorded.as_ref().filter(|_| exemption.is_none()));
+            return self.recovered(&evidence.findings).map_or(shown, |recovered| recovered.max(shown));
         }
         let noted = evidence.passed.as_ref().and_then(|passed| passed.failing_since);
         evidence.dating.failing_since(noted, self.first_seen(time))

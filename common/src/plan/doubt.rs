@@ -17,6 +17,8 @@ use crate::{
 const CATCH_UP: Span = Span::from_secs(30);
 /// How long after an outage a writer may take to renew a heartbeat.
 const HEARTBEAT: Span = Span::from_secs(300);
+/// How long an agent may take to renew its probes' heartbeats for a `maxAge` that is new to it.
+const RENEWAL: Span = Span::from_secs(5);
 
 /// Why a node that fails is not held yet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -51,10 +53,23 @@ impl Case<'_> {
             return !matches!(state, ProbeState::Current | ProbeState::Confirmed);
         }
         let is_quiet = node.condition(&wanted.kind).and_then(|found| found.last_heartbeat_time) < must_vouch_at;
-        let records = Annotation::Probe.read_all::<ProbeRecord>(node).map(|(_, record)| record);
-        records
-            .filter(|record| record.condition_type == wanted.kind)
-            .any(|record| is_quiet || record.predates_boot_of(node))
+        self.probe_records(wanted).any(|record| is_quiet || record.predates_boot_of(node))
+    }
+
+    fn probe_records(&self, wanted: &Wanted) -> impl Iterator<Item = ProbeRecord> {
+        let records = Annotation::Probe.read_all::<ProbeRecord>(self.node).map(|(_, record)| record);
+        records.filter(|record| record.condition_type == wanted.kind)
+    }
+
+    /// Since when a node that passes has done so by the runs of its checks, if one of them has ever failed.
+    pub(super) fn recovered(&self, findings: &[Finding]) -> Option<Timestamp> {
+        let satisfied = self.spec.conditions.iter().zip(findings).filter(|(_, finding)| finding.satisfied);
+        let recoveries = satisfied.map(|(wanted, _)| self.insight.recoveries.get(&wanted.kind).copied());
+        // `None` sorts first.
+        match self.spec.policy() {
+            Policy::AllOf => recoveries.max().flatten(),
+            Policy::AnyOf => recoveries.min().flatten(),
+        }
     }
 
     /// When a delay that began at `since` ends, or `None` if it has. One that spans an outage lasts until the
@@ -103,7 +118,10 @@ impl Case<'_> {
         };
         let last_beat = self.only_stale(wanted, presence);
         let for_outage = self.insight.outage_ended.filter(|ended| last_beat.is_some_and(|beat| beat <= *ended));
+        let is_renewable = last_beat.is_some() && self.probe_records(wanted).next().is_some();
+        let for_renewal = self.insight.rules_changed.filter(|_| is_renewable);
         let excuses = [
+            for_renewal.map(|changed| (after(changed, RENEWAL), PutOff::ForProbe)),
             for_probe.map(|until| (until, PutOff::ForProbe)),
             for_outage.map(|ended| (after(ended, HEARTBEAT), PutOff::ForOutage)),
         ];

@@ -79,17 +79,22 @@ impl<'a> Draft<'a> {
         (!is_anothers).then(|| Record::adopting(self.node, rule, spec, self.now))
     }
 
+    /// Lets go of its hold, and leaves its other notes.
+    pub fn release_deleted(&mut self, rule: &Rule) {
+        let selects = |spec: &RuleSpec| !spec.dry_run && spec.node_selector.matches(&self.node.meta.labels);
+        self.step_back(rule, rule.spec.as_ref().is_ok_and(selects), "the rule was deleted");
+    }
+
     pub fn forget_deleted(&mut self, rule: &Rule) {
-        let enforced = rule.spec.as_ref().ok().filter(|spec| !spec.dry_run);
-        let selected = enforced.is_some_and(|spec| spec.node_selector.matches(&self.node.meta.labels));
-        self.step_back(rule, selected, "the rule was deleted");
+        self.release_deleted(rule);
         Annotation::OF_RULES.into_iter().for_each(|mark| self.annotate(rule.uid(), mark, None));
-        if enforced.is_some() {
+        if rule.spec.as_ref().is_ok_and(|spec| !spec.dry_run) {
             self.set(rule.uid(), Annotation::Completed.key(rule.name()), None);
         }
     }
 
-    pub fn forget_gone(&mut self, uid: &str) {
+    /// Lets go of its hold, and leaves its other notes.
+    pub fn release_gone(&mut self, uid: &str) {
         self.plan.assumes_gone.insert(uid.into());
         if let Some(record) = self.read_record(uid) {
             self.let_go(record.taint.clone(), uid, &text::clean(&record.rule, 253), || {
@@ -97,6 +102,11 @@ impl<'a> Draft<'a> {
             });
             self.dropped.push(record);
         }
+        self.annotate(uid, Annotation::Held, None);
+    }
+
+    pub fn forget_gone(&mut self, uid: &str) {
+        self.release_gone(uid);
         Annotation::OF_RULES.into_iter().for_each(|mark| self.annotate(uid, mark, None));
     }
 

@@ -17,6 +17,10 @@ pub struct Insight {
     pub outage_ended: Option<Timestamp>,
     /// By the type of the condition.
     pub probes: BTreeMap<String, ProbeState>,
+    /// By the type of the condition, when its check last began to pass again. The condition may never have shown that.
+    pub recoveries: BTreeMap<String, Timestamp>,
+    /// When the rules that select the node last changed. Its agent may have yet to hear of a new `maxAge`.
+    pub rules_changed: Option<Timestamp>,
     /// From the plan of the Node's previous version.
     pub memory: Memory,
 }

@@ -64,7 +64,7 @@ pub enum Verdict {
     Unselected,
     Deleted,
     Unreadable,
-    /// Left to the backstop: this build does not know all of the rule, or of one that replaces it.
+    /// Left to the backstop: this build does not know all of the rule.
     Deferred,
     Displaced {
         by: String,

@@ -50,8 +50,7 @@ pub(super) fn assign<'a>(node: &Node, rules: &'a [Arc<Rule>], actor: Actor<'_>) 
         }
         Ok(spec) => {
             let successors = replacing.iter().filter(|newer| displaces(rules, newer, rule));
-            match successors.clone().map(|newer| newer.name()).min() {
-                Some(_) if successors.clone().any(|newer| deferred(newer)) => Role::Deferred(spec),
+            match successors.map(|newer| newer.name()).min() {
                 Some(by) => Role::Displaced { spec, by },
                 None if deferred(rule) => Role::Deferred(spec),
                 None => Role::Deciding(spec),

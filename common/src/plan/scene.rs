@@ -26,8 +26,10 @@ pub(super) struct Scene<'a> {
 
 impl<'a> Scene<'a> {
     pub fn forget(&self, uid: &str, draft: &mut Draft<'_>) {
-        if self.overridden || !self.family.has_deferred_relative(uid) {
+        if !self.family.has_deferred_relative(uid) {
             draft.forget_gone(uid);
+        } else if self.overridden {
+            draft.release_gone(uid);
         } else if let Some(record) = Annotation::Held.read::<Record>(self.node, uid) {
             draft.keep(record.taint);
         }
@@ -47,6 +49,7 @@ impl<'a> Scene<'a> {
             {
                 return draft.plan.kept.extend(draft.recorded_taint(rule));
             }
+            Role::Deleted if self.family.has_deferred_relative(rule.uid()) => draft.release_deleted(rule),
             Role::Deleted => draft.forget_deleted(rule),
             Role::Unselected => draft.step_back(rule, false, "the rule no longer selects the node"),
             Role::Displaced { spec, by } => {

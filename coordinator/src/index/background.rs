@@ -1,6 +1,9 @@
 //! What the coordinator knows of one node beyond its current version.
 
-use std::collections::BTreeMap;
+use std::{
+    collections::BTreeMap,
+    hash::{DefaultHasher, Hash, Hasher},
+};
 
 use jiff::Timestamp;
 use readiness_common::{
@@ -15,6 +18,8 @@ pub struct Background {
     pub insight: Insight,
     /// By UID, the probes whose condition the node lacks, and by when its agent should have published it.
     first_results: BTreeMap<String, Timestamp>,
+    /// Of the rules that select the node.
+    digest: Option<u64>,
 }
 
 impl Background {
@@ -32,5 +37,22 @@ impl Background {
             }
         }
         inputs.new_rules.expect_probes(node, &mut self.insight.probes);
+        let digest = digest(node, inputs);
+        if std::mem::replace(&mut self.digest, digest) != digest {
+            self.insight.rules_changed = Some(now);
+        }
     }
+}
+
+/// Differs once other rules select the node, or one of them is edited. `None` if no probe can be subject to a `maxAge`.
+fn digest(node: &Node, inputs: &Inputs) -> Option<u64> {
+    let enforcing = || inputs.rules.iter().filter_map(|rule| Some((rule, rule.enforcing()?)));
+    if inputs.probes.is_empty() || enforcing().all(|(_, spec)| spec.max_age.is_none()) {
+        return None;
+    }
+    let mut hasher = DefaultHasher::new();
+    for (rule, _) in enforcing().filter(|(_, spec)| spec.node_selector.matches(&node.meta.labels)) {
+        (rule.uid(), rule.meta.generation).hash(&mut hasher);
+    }
+    Some(hasher.finish())
 }

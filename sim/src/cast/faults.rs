@@ -68,7 +68,7 @@ impl Faults {
             let witness = &running.connection.witness;
             let was_there = witness.started.max(witness.resumed) < outage.began && !running.is_paused();
             let was_connected = witness.troubled == outage.began && running.connection.link == Link::Sound;
-            if was_there && was_connected {
+            if was_there && was_connected && !witness.was_deaf {
                 running.connection.witness.outage = Some(outage);
             }
         }
@@ -81,6 +81,9 @@ impl Faults {
             return;
         }
         self.outage_began = world.now;
+        for running in processes.iter_mut().filter_map(|process| process.running.as_mut()) {
+            running.connection.witness.was_deaf = running.connection.watchers[&Kind::Node].is_deaf();
+        }
         set_server(link, processes, world);
         let length = world.pick(&[5, 20, 50, 100]) * SECOND;
         world.cue(length, Cue::EndOutage);

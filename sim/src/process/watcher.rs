@@ -187,6 +187,11 @@ impl Watcher {
         self.await_tick(world);
     }
 
+    /// Whether its connection has died, and it does not know.
+    pub fn is_deaf(&self) -> bool {
+        self.stream.as_ref().is_some_and(|stream| stream.is_dead)
+    }
+
     fn is_flowing(&self, link: Link, world: &World) -> bool {
         link.is_up() && self.stream.as_ref().is_some_and(|stream| !stream.is_dead && stream.era == world.era)
     }

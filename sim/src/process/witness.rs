@@ -47,6 +47,8 @@ pub struct Witness {
     pub pictures: BTreeMap<Kind, Picture>,
     /// By the type of the condition.
     pub runs: BTreeMap<String, Runs>,
+    /// When the last outage began, its watch of Nodes had already died without a word.
+    pub was_deaf: bool,
     /// The last outage of the API server that it was running all through.
     pub outage: Option<Outage>,
     /// When a watch last failed that had missed nothing.

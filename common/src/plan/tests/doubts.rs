@@ -120,3 +120,30 @@ fn a_probe_may_arrive_just_after_a_new_or_promoted_rule() {
         assert_eq!(expected(&new), Vec::from_iter(until.map(|until| ProbeState::Unheard { until: at(until) })));
     }
 }
+
+#[test]
+fn a_failed_run_that_no_plan_saw_starts_release_after_anew() {
+    let both = json!([{"type": "x/A", "requiredStatus": "True"}, {"type": "x/B", "requiredStatus": "True"}]);
+    for (policy, released) in [("allOf", 18), ("anyOf", 12)] {
+        let mut story = Story::old(json!({"releaseAfter": "10s", "conditions": both, "conditionPolicy": policy}));
+        story.run(1);
+        set_condition(&mut story.node, "x/B", True, 2, 2);
+        story.set(True, 2).run(2);
+        story.insight.recoveries.insert("x/A".into(), at(8));
+        assert!(story.held(released - 1) && !story.restart().held(released), "{policy}");
+    }
+}
+
+#[test]
+fn the_leader_lets_an_agent_renew_its_probes_heartbeat_for_a_new_max_age() {
+    for is_probed in [true, false] {
+        let mut story = Story::old(json!({"maxAge": "10s"}));
+        if is_probed {
+            story.annotate(&Annotation::Probe.key("p"), r#"{"probe":"p","conditionType":"x/A"}"#);
+        }
+        story.set(True, 0).insight.rules_changed = Some(at(100));
+        assert_eq!(story.run_as(104, Actor::OBSERVER).edit.is_empty(), is_probed);
+        story.run_as(105, Actor::OBSERVER);
+        assert_eq!(story.keys(), ["t"]);
+    }
+}

@@ -148,3 +148,24 @@ fn completion_passes_back_to_a_rearming_rule_that_once_held_the_node_unless_it_h
         assert_eq!(story.set(False, 5).held(5), reboots);
     }
 }
+
+#[test]
+fn a_release_by_hand_leaves_the_completion_that_is_due_to_a_rule_that_the_agent_cannot_read() {
+    for depart in DEPARTURES {
+        let mut story = Story::new(newer(bootstrap(json!({}))));
+        story.rules.push(rule("s", bootstrap(replacing("r", "u"))));
+        story.set(True, 1).run_as(1, Actor::OBSERVER);
+        depart(&mut story.rules);
+        story.set(False, 2).annotate("readiness.k8s.io/release-until", &at(3).to_string()).run(2);
+        story.run_as(4, Actor::OBSERVER);
+        assert!(story.keys().is_empty() && story.has(Annotation::Completed, "r"));
+    }
+}
+
+#[test]
+fn a_rule_that_one_which_the_agent_cannot_read_replaces_does_not_keep_the_taint_of_another() {
+    let mut story = Story::old(json!({}));
+    story.rules.push(rule("s", newer(replacing("r", "u"))));
+    story.rules.push(rule("t", json!({"replaces": ["r", "s"]})));
+    assert!(story.set(False, 1).held(1) && !story.set(True, 2).held(2));
+}
