@@ -14,7 +14,7 @@ use readiness_common::{
     call::{Error, Patch, Request, paths},
     event::{About, Announcement},
     pacer::Pacer,
-    plan::{Insight, Plan},
+    plan::{Insight, Plan, State, Verdict},
     text,
     time::{Now, earliest},
 };
@@ -118,6 +118,11 @@ impl Enforcer {
         self.announce(node, &plan.notices, actions);
         self.doubt.weigh(&plan, catalog);
 
+        // Time also passes in an outage, and a patch that is sent into one could land at its end.
+        if is_at_deadline && leads_to_a_write(&plan) && rules.iter().any(|rule| is_timed(rule)) {
+            self.wake = None;
+            return Some(Move::CheckContact);
+        }
         if plan.edit.is_empty() && self.may_patch {
             self.succeeded();
             return None;
@@ -133,11 +138,6 @@ impl Enforcer {
         if plan.edit.is_empty() {
             let path = paths::with(&paths::named(paths::NODES, node.name()), "dryRun", "All");
             return Some(Move::Rehearse(Request::patch(path, Patch::Merge, serde_json::json!({}))));
-        }
-        // Time alone calls for this, and time also passes in an outage. A patch sent into one could land at its end.
-        if is_at_deadline && rules.iter().any(|rule| is_timed(rule)) {
-            self.wake = None;
-            return Some(Move::CheckContact);
         }
         self.doubt.note_write();
         let request = plan.edit.request(node);
@@ -219,6 +219,12 @@ fn patch_failed(node: &Node, plan: &Plan, error: &Error) -> Announcement {
         None => "the rules' annotations".into(),
     };
     Announcement::warning(About::Node(&node.meta), "PatchFailed", &format!("Cannot update {what}: {error}"))
+}
+
+/// Now, or at the end of a wait.
+fn leads_to_a_write(plan: &Plan) -> bool {
+    let mut decisions = plan.verdicts.iter().filter_map(Verdict::enforced);
+    !plan.edit.is_empty() || decisions.any(|decision| matches!(decision.state, State::Waiting { .. }))
 }
 
 /// Whether the rule holds or releases for what did not happen in some time.

@@ -123,7 +123,7 @@ fn judge_delay(write: &Write<'_>, rule: &Rule, taint: &str) -> Result<(), String
 /// When the node last stopped failing, if it has failed since it got the taint.
 fn passing_since(write: &Write<'_>, rule: &Rule, taint: &str) -> Option<Millis> {
     let held = write.history.windows(2).rev().take_while(|pair| Node(&pair[0].version.json).has_taint(taint));
-    let mut failing = held.clone().filter(|pair| !rule.passes(Node(&pair[0].version.json), None));
+    let mut failing = held.clone().filter(|pair| is_a_datable_failure(rule, Node(&pair[0].version.json)));
     let by_conditions = failing.next().map(|pair| pair[1].decided);
 
     let is_on_record = |pair: &&[super::write::Past]| Node(&pair[0].version.json).note(HELD, rule.uid()).is_some();
@@ -133,4 +133,11 @@ fn passing_since(write: &Write<'_>, rule: &Rule, taint: &str) -> Option<Millis> 
     let needs_all = rule.spec()["conditionPolicy"] != "anyOf";
     let by_runs = failed_runs.filter(|failed| needs_all && held_since.is_some_and(|since| since < *failed)).max();
     by_conditions.max(by_runs)
+}
+
+/// A reboot moves no `lastTransitionTime`, so only a rule that had both the hold and its delay then can know of it.
+fn is_a_datable_failure(rule: &Rule, node: Node<'_>) -> bool {
+    let was_timing = node.note(HELD, rule.uid()).is_some() && rule.is_unedited();
+    let is_good = |standing| standing == Standing::Good || standing == Standing::BeforeReboot && !was_timing;
+    !rule.accepts(&rule.standings(node, None), |_, standing| is_good(standing))
 }

@@ -37,6 +37,10 @@ impl Rule {
         time(&self.0.json["metadata"]["creationTimestamp"]).unwrap_or_default()
     }
 
+    pub fn is_unedited(&self) -> bool {
+        self.0.json["metadata"]["generation"] == 1
+    }
+
     pub fn spec(&self) -> &Value {
         &self.0.json["spec"]
     }
