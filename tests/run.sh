@@ -28,9 +28,21 @@ lint_scripts() {
   grep -rlZE '^(#!/usr/bin/env bash|# shellcheck shell=)' .ci tests | xargs -0 shellcheck --external-sources
 }
 
+# The simulation uses the state machines and the deciding half of common, and nothing else.
+builds_without_io() {
+  local crates
+  cargo clippy --locked --package readiness-sim -- -D warnings
+  crates=$(cargo tree --locked --package readiness-sim --edges normal --prefix none)
+  if grep -E '^(tokio|hyper|kube-client) ' <<<"$crates"; then
+    echo "The crates above do I/O. They belong behind the features 'client' and 'daemon'." >&2
+    return 1
+  fi
+}
+
 check "rustfmt" cargo fmt --all --check
 check "clippy" cargo clippy --locked --workspace --all-targets -- -D warnings
 check_with shellcheck "shellcheck" lint_scripts
+check "the deciding code, with no I/O" builds_without_io
 check "build" cargo build --locked --workspace --all-targets
 check "generated CRDs" "$built/crdgen" --check
 check "helm lint" helm lint --strict --kube-version 1.34.0 charts/node-readiness
@@ -40,6 +52,7 @@ check "finding and fetching the Kubernetes programs" tests/tools-test.sh
 command -v prometheus >/dev/null || skipped+=("the dashboard against Prometheus (it needs prometheus)")
 # Each end-to-end test runs an API server of its own, which takes about 300 MiB.
 check "Rust tests" cargo test --locked --workspace -- --test-threads="${TEST_THREADS:-4}"
+check "simulation" cargo run --locked --profile sim --package readiness-sim -- "${SIM_SEEDS:-1-2000}"
 check "demo" "$built/demo"
 check "benchmark, small" "$built/bench" --nodes 5 --rules 2 --flips 5 --idle 1 --restart --evaluations
 

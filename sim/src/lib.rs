@@ -20,4 +20,4 @@ mod story;
 mod world;
 
 pub use judge::Counts;
-pub use simulation::{Failure, Summary, run};
+pub use simulation::{Failure, Options, Summary, run, run_with};

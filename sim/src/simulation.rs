@@ -2,7 +2,7 @@
 
 use std::{panic::AssertUnwindSafe, time::Duration};
 
-use readiness_common::call::Verb;
+use readiness_common::call::{Request, Verb};
 use readiness_coordinator::machine::{BackstopAfter, Settings};
 
 use crate::{
@@ -37,12 +37,22 @@ pub struct Failure {
     pub story: Vec<String>,
 }
 
-/// A run that fails is replayed, to tell its story.
+#[derive(Clone, Copy, Default)]
+pub struct Options {
+    /// Takes the resourceVersion out of each patch of a Node, to show that the judge can tell.
+    pub unconditional: bool,
+}
+
 pub fn run(seed: u64) -> Result<Summary, Failure> {
-    Simulation::new(seed, Story::default()).finish().or_else(|_| {
+    run_with(seed, Options::default())
+}
+
+/// A run that fails is replayed, to tell its story.
+pub fn run_with(seed: u64, options: Options) -> Result<Summary, Failure> {
+    Simulation::new(seed, options, Story::default()).finish().or_else(|_| {
         let mut story = Story::default();
         story.is_told = true;
-        let mut replay = Simulation::new(seed, story);
+        let mut replay = Simulation::new(seed, options, story);
         let Violation { what, node } = replay.finish().expect_err("a replay fails as its run did");
         replay.tell_the_end();
         Err(Failure { what, story: replay.world.story.lines(node.as_deref()) })
@@ -55,10 +65,11 @@ struct Simulation {
     /// The agents, in the order of their hosts, and then two coordinators.
     processes: Vec<Process>,
     judge: Judge,
+    options: Options,
 }
 
 impl Simulation {
-    fn new(seed: u64, story: Story) -> Self {
+    fn new(seed: u64, options: Options, story: Story) -> Self {
         let mut world = World::new(seed, story);
         let nodes = world.random.usize(2..=4);
         let backstop = world.pick(&[Some(15), Some(15), Some(1), None]);
@@ -83,7 +94,7 @@ impl Simulation {
         world.tell(None, || format!("{nodes} nodes, backstop after {backstop:?} s, {features}"));
         let cast = Cast::enter(nodes, &mut world);
         world.after(INSPECTIONS, Happening::Inspection);
-        Self { world, cast, processes, judge: Judge::new() }
+        Self { world, cast, processes, judge: Judge::new(), options }
     }
 
     fn tell_the_end(&mut self) {
@@ -125,7 +136,10 @@ impl Simulation {
         Err(Violation::new("a process is spinning"))
     }
 
-    fn serve(&mut self, call: Call) -> Result<(), Violation> {
+    fn serve(&mut self, mut call: Call) -> Result<(), Violation> {
+        if self.options.unconditional {
+            drop_precondition(&mut call.request);
+        }
         let world = &mut self.world;
         let is_served = world.server.is_up() && call.era == world.era;
         let serial = world.store.serial();
@@ -143,7 +157,7 @@ impl Simulation {
 
     /// Passes the store's changes on to the story, the watches and the judge. `call` made them, if one of ours did.
     fn publish(&mut self, call: Option<&Call>) -> Result<(), Violation> {
-        let Self { world, processes, cast, judge } = self;
+        let Self { world, processes, cast, judge, .. } = self;
         for change in world.store.take_changes() {
             let after = &change.after;
             let by = call.map(|call| &processes[call.from.slot]);
@@ -167,5 +181,14 @@ impl Simulation {
             judge.take(&change, author, Scene { processes, hosts: &cast.hosts, world })?;
         }
         Ok(())
+    }
+}
+
+fn drop_precondition(Request { verb, path }: &mut Request) {
+    if let Verb::Patch(_, patch) = verb
+        && path.starts_with(Kind::Node.path())
+        && let Some(metadata) = patch.get_mut("metadata").and_then(|metadata| metadata.as_object_mut())
+    {
+        metadata.remove("resourceVersion");
     }
 }

@@ -2,6 +2,8 @@
 
 mod clock;
 pub mod events;
+#[cfg(test)]
+mod tests;
 pub mod watch;
 
 use std::time::Duration;

@@ -21,7 +21,7 @@ use crate::watch::Feed;
 
 /// Lets the agents' first writes for a new or deleted rule arrive.
 const SETTLE: Duration = Duration::from_millis(200);
-/// The answer to the removal of the last finalizer still shows it, so the watch must have time to say more.
+/// If admission undoes the write, it is due again at once.
 const AFTER_WRITE: Duration = Duration::from_secs(1);
 
 /// All by the rule's UID.

@@ -70,10 +70,9 @@ fn is_completed(write: &Write<'_>, rule: &Rule) -> bool {
 
 /// Completion passes between rules as holds do.
 fn judge_completion(write: &Write<'_>, rule: &Rule) -> Result<(), String> {
-    let loses_a_marker = write
-        .owners(COMPLETED)
-        .any(|owner| owner.is_in_family_of(rule) && write.after.note(COMPLETED, owner.uid()).is_none());
-    if loses_a_marker && is_completed(write, rule) && write.after.note(COMPLETED, rule.uid()).is_none() {
+    let is_kept = |owner: &Rule| write.after.note(COMPLETED, owner.uid()).is_some();
+    let mut heirlooms = write.owners(COMPLETED).filter(|owner| owner.is_next_of_kin(rule));
+    if is_completed(write, rule) && !is_kept(rule) && !heirlooms.any(is_kept) {
         return Err(format!("a node's completion did not pass to rule {}", rule.name()));
     }
     Ok(())

@@ -166,7 +166,7 @@ impl Store {
         }
         if is_deleted && finalizers(&new) == 0 {
             self.commit(old.kind, old.json.clone(), Fate::Goes);
-            return Ok(old.text.clone());
+            return Ok(new.to_string().into());
         }
         if old.kind.is_custom() && new["spec"] != old.json["spec"] {
             next_generation(&mut new);

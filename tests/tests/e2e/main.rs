@@ -20,3 +20,4 @@ mod reboots;
 mod resilience;
 mod safety;
 mod scheduler;
+mod store;

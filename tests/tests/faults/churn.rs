@@ -1,58 +1,79 @@
 //! What users and other controllers do to the cluster meanwhile. It goes through an API server that is spared the faults.
 
-use std::collections::BTreeSet;
+use std::{collections::BTreeSet, fs, path::PathBuf};
 
 use fastrand::Rng;
 use readiness_common::client::{
     Client, Patch,
-    paths::{self, NODES, RULES},
+    paths::{self, NODES, PROBES, RULES},
 };
-use readiness_tests::{condition, items, node, rule};
+use readiness_tests::{ago, condition, items, merge, node, probe, rule};
 use serde_json::{Value, json};
 
-use crate::judge::{PREVIEW, version};
+use crate::judge::{CAPPED, PREVIEW, version};
 
 pub const NAMES: [&str; 3] = ["n0", "n1", "n2"];
 const CONDITIONS: [&str; 2] = ["example.com/A", "example.com/B"];
+/// Its probe looks for a file on each host.
+pub const PROBED: &str = "example.com/p";
 
 pub struct Churn {
     client: Client,
     random: Rng,
     made: usize,
+    hosts: tempfile::TempDir,
     /// The versions of Nodes that it wrote.
     pub written: BTreeSet<u64>,
 }
 
 impl Churn {
     pub async fn start(client: &Client, random: Rng) -> Self {
-        let mut churn = Self { client: client.clone(), random, made: 0, written: BTreeSet::new() };
+        let hosts = tempfile::tempdir().unwrap();
+        let mut churn = Self { client: client.clone(), random, made: 0, hosts, written: BTreeSet::new() };
         for name in NAMES {
+            fs::create_dir(churn.host_root(name)).unwrap();
             churn.add_node(name).await;
         }
-        // One rule that never lets go, so that every release from it is judged.
-        client
-            .create::<Value>(
-                RULES,
-                &rule("steady", json!({"conditions": [{"type": CONDITIONS[0], "requiredStatus": "True"}]})),
-            )
-            .await
-            .unwrap();
+        let check =
+            json!({"nodeSelector": {"matchLabels": {"pool": null}}, "file": {"path": "/ok"}, "failureThreshold": 1});
+        client.create::<Value>(PROBES, &probe("p", check)).await.unwrap();
+        // Two rules that never let go, so that every release from one and every hold by the other is judged.
+        let capped = json!({"conditions": wanting(CONDITIONS[1]), "taint": {"key": CAPPED}, "maxHeld": 1});
+        for (name, spec) in [("steady", json!({"conditions": wanting(CONDITIONS[0])})), ("steady-capped", capped)] {
+            client.create::<Value>(RULES, &rule(name, spec)).await.unwrap();
+        }
         churn.add_rule(None).await;
         churn
+    }
+
+    pub fn host_root(&self, name: &str) -> PathBuf {
+        self.hosts.path().join(name)
+    }
+
+    /// Whether the probe's check passes on this host.
+    pub fn works(&self, name: &str) -> bool {
+        self.host_root(name).join("ok").exists()
+    }
+
+    /// Renews the heartbeats of the conditions that it writes, as a monitor does after a reboot.
+    pub async fn beat(&mut self, node: &Value) {
+        let written = items(&node["status"]["conditions"]).iter().filter(|each| each["type"] != PROBED);
+        let beats: Vec<_> = written.map(|each| json!({"type": each["type"], "lastHeartbeatTime": ago(0)})).collect();
+        self.report(readiness_tests::text(&node["metadata"]["name"]), json!({"conditions": beats})).await;
     }
 
     pub async fn step(&mut self) {
         let name = self.pick(&NAMES);
         match self.random.u8(..100) {
-            0..35 => {
-                let condition =
-                    condition(self.pick(&CONDITIONS), self.pick(&["True", "False", "False"]), jiff::Timestamp::now());
-                self.patch(
-                    &paths::status_of(NODES, name),
-                    Patch::Strategic,
-                    json!({"status": {"conditions": [condition]}}),
-                )
-                .await;
+            0..26 => {
+                let (kind, status) = (self.pick(&CONDITIONS), self.pick(&["True", "False", "False"]));
+                self.report(name, json!({"conditions": [condition(kind, status, ago(0))]})).await;
+            }
+            26..32 if self.works(name) => fs::remove_file(self.host_root(name).join("ok")).unwrap(),
+            26..32 => fs::write(self.host_root(name).join("ok"), "yes").unwrap(),
+            32..35 => {
+                let boot = format!("boot-{}", self.random.u64(2..));
+                self.report(name, json!({"nodeInfo": {"bootID": boot}})).await;
             }
             35..43 => {
                 let labels = json!({"pool": self.pick(&["a", "a", "b"]), "canary": self.pick(&["yes", "no"])});
@@ -81,7 +102,7 @@ impl Churn {
 
     async fn change_rules(&mut self) {
         let mut rules: Vec<Value> = self.client.list(RULES).await.unwrap();
-        rules.retain(|rule| rule["metadata"]["name"] != "steady");
+        rules.retain(|rule| !readiness_tests::text(&rule["metadata"]["name"]).starts_with("steady"));
         let Some(chosen) = self.random.choice(&rules) else { return self.add_rule(None).await };
         let path = paths::named(RULES, readiness_tests::text(&chosen["metadata"]["name"]));
         let is_preview = chosen["spec"]["taint"]["key"] == PREVIEW;
@@ -102,20 +123,28 @@ impl Churn {
         let key = self.pick(&["readiness.k8s.io/t", "readiness.k8s.io/u", "readiness.k8s.io/v", PREVIEW]);
         let mut spec = json!({
             "nodeSelector": {"matchLabels": {"canary": self.pick(&[None, None, Some("yes")])}},
-            "conditions": [{"type": self.pick(&CONDITIONS), "requiredStatus": "True"}],
+            "conditions": wanting(self.pick(&[CONDITIONS[0], CONDITIONS[1], PROBED])),
             "enforcementMode": self.pick(&["continuous", "bootstrap-only"]),
             "taint": {"key": key},
             "dryRun": key == PREVIEW,
+            "holdAfter": self.pick(&[None, None, Some("1s")]),
+            "releaseAfter": self.pick(&[None, None, Some("1s")]),
+            "maxHeld": self.pick(&[None, None, Some(1)]),
+            "rearmOnReboot": self.pick(&[None, Some(true)]),
         });
         if let Some(replaced) = replaced {
             let heir = json!({"replaces": [replaced["metadata"]["name"]], "taint": replaced["spec"]["taint"], "dryRun": false});
-            readiness_tests::merge(&mut spec, &heir);
+            merge(&mut spec, &heir);
         }
         self.client.create::<Value>(RULES, &rule(&format!("r{}", self.made), spec)).await.unwrap();
     }
 
     async fn add_node(&mut self, name: &str) {
         self.written.insert(version(&self.client.create(NODES, &node(name, json!({}))).await.unwrap()));
+    }
+
+    async fn report(&mut self, name: &str, status: Value) {
+        self.patch(&paths::status_of(NODES, name), Patch::Strategic, json!({"status": status})).await;
     }
 
     async fn patch(&mut self, path: &str, kind: Patch, patch: Value) {
@@ -128,4 +157,8 @@ impl Churn {
     fn pick<T: Copy>(&mut self, choices: &[T]) -> T {
         choices[self.random.usize(..choices.len())]
     }
+}
+
+fn wanting(kind: &str) -> Value {
+    json!([{"type": kind, "requiredStatus": "True"}])
 }

@@ -7,6 +7,8 @@ use serde_json::{Value, json};
 
 /// The taint of the rules that only ever are in dry run.
 pub const PREVIEW: &str = "readiness.k8s.io/preview";
+/// The taint of one rule with `maxHeld: 1`, which never changes.
+pub const CAPPED: &str = "readiness.k8s.io/capped";
 
 /// Nodes and rules are in one etcd, so their versions are in one order.
 pub fn version(object: &Value) -> u64 {
@@ -35,6 +37,17 @@ fn selects(rule: &Value, node: &Value) -> bool {
 
 fn fails(rule: &Value, node: &Value) -> bool {
     readiness_tests::condition_of(node, text(&rule["spec"]["conditions"][0]["type"]))["status"] != "True"
+}
+
+fn note(node: &Value, mark: &str, rule: &Value) -> Value {
+    let key = format!("readiness.k8s.io/{mark}-{}", uid(rule));
+    serde_json::from_str(text(&node["metadata"]["annotations"][key])).unwrap_or_default()
+}
+
+/// Whether the node has rebooted, and the condition has had no heartbeat since.
+pub fn awaits_a_heartbeat(node: &Value) -> bool {
+    let is_awaiting = |key: &String| text(&node["metadata"]["annotations"][key]).contains("awaiting");
+    marks(node, "boot-").iter().any(is_awaiting)
 }
 
 fn enforces(rule: &Value) -> bool {
@@ -81,15 +94,32 @@ pub fn history(nodes: &[Value], rules: &[Value], by_test: &BTreeSet<u64>) -> Res
             if taint(rule) == PREVIEW && marks(after, "").iter().any(|key| key.ends_with(uid(rule))) {
                 return blame("a preview wrote a Node".into());
             }
+            // Under `rearmOnReboot`, a completion lasts for the boot that the rule has on record.
+            let completion = (uid(after), uid(rule), note(after, "boot", rule)["bootID"].to_string());
             if has(after, "bootstrap-completed", rule) {
-                completed.insert((uid(after), uid(rule)));
+                completed.insert(completion.clone());
             }
-            if has(after, "held", rule) && completed.contains(&(uid(after), uid(rule))) {
+            if has(after, "held", rule) && completed.contains(&completion) {
                 return blame(format!("a completed node was held again by {rule}"));
             }
         }
     }
-    Ok(judged)
+    keeps_the_cap(nodes, rules).map(|()| judged)
+}
+
+fn keeps_the_cap(nodes: &[Value], rules: &[Value]) -> Result<(), String> {
+    let capped = rules.iter().find(|rule| taint(rule) == CAPPED).expect("the capped rule");
+    let mut out_of_service = BTreeSet::new();
+    for node in nodes {
+        out_of_service.remove(uid(node));
+        if node["deleted"] != true && note(node, "held", capped)["inService"] == true {
+            out_of_service.insert(uid(node));
+        }
+        if out_of_service.len() > 1 {
+            return Err(format!("the cap was exceeded by {node}"));
+        }
+    }
+    Ok(())
 }
 
 /// Caches may be stale, so a rule that has ever let go of a node may be acted on as if it still had.
@@ -130,9 +160,11 @@ pub fn converged(nodes: &[Value], rules: &[Value]) -> Result<(), String> {
         let decides = |node: &&Value| {
             selects(rule, node) && !(enforces(rule) && rules.iter().any(|newer| displaces(newer, rule, node)))
         };
+        let is_full =
+            rule["spec"]["maxHeld"] == 1 && nodes.iter().filter(decides).any(|node| has_taint(node, taint(rule)));
         for node in nodes {
-            let wanted =
-                decides(&node) && fails(rule, node) && !is_suspended(rule) && !has(node, "bootstrap-completed", rule);
+            let is_excused = has(node, "bootstrap-completed", rule) || is_full && !has(node, "held", rule);
+            let wanted = decides(&node) && fails(rule, node) && !is_suspended(rule) && !is_excused;
             let frozen = !enforces(rule) && selects(rule, node) && !is_suspended(rule) && has(node, "held", rule);
             if has(node, "held", rule) != (enforces(rule) && wanted || frozen)
                 || has(node, "held", rule) && !has_taint(node, taint(rule))
@@ -157,7 +189,9 @@ pub fn converged(nodes: &[Value], rules: &[Value]) -> Result<(), String> {
             .map(|taint| text(&taint["key"]))
             .filter(|key| key.starts_with("readiness.k8s.io/"));
         keys.any(|key| key != PREVIEW && !rules.iter().any(|rule| taint(rule) == key && has(node, "held", rule)))
-            || marks(node, "").iter().any(|key| !rules.iter().any(|rule| key.ends_with(uid(rule))))
+            || marks(node, "")
+                .iter()
+                .any(|key| !key.contains("/probe-") && !rules.iter().any(|rule| key.ends_with(uid(rule))))
     });
     stranded.map_or(Ok(()), |node| Err(format!("something is stranded on {node}")))
 }

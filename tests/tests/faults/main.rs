@@ -12,7 +12,7 @@ use readiness_common::{
     api::LEASE,
     client::{
         Client, Patch,
-        paths::{self, NODES, RULES},
+        paths::{self, NODES, PROBES, RULES},
     },
 };
 use readiness_tests::{
@@ -22,10 +22,11 @@ use readiness_tests::{
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::churn::{Churn, NAMES};
+use crate::churn::{Churn, NAMES, PROBED};
 
 const STEPS: usize = 200;
-const CONVERGENCE: Duration = Duration::from_secs(60);
+/// A retry after an outage, the wait that follows one, and as much again for a busy machine.
+const CONVERGENCE: Duration = Duration::from_secs(120);
 
 /// A cluster that runs one seed after another.
 struct Rig {
@@ -68,7 +69,7 @@ impl Rig {
                     .await,
             );
         }
-        for path in [RULES, NODES, &paths::named(&paths::within(paths::LEASES, "default"), LEASE)] {
+        for path in [RULES, PROBES, NODES, &paths::named(&paths::within(paths::LEASES, "default"), LEASE)] {
             self.spared.delete(path).await.unwrap();
         }
     }
@@ -84,7 +85,10 @@ impl Rig {
         for name in NAMES.map(Some).into_iter().chain([None, None]) {
             let proxy = Proxy::start(&self.cluster, if name.is_some() { "agent" } else { "coordinator" }).await;
             let daemon = match name {
-                Some(name) => self.cluster.daemon("readiness-agent", &proxy.kubeconfig, &["--node-name", name]),
+                Some(name) => {
+                    let host_root = format!("--host-root={}", churn.host_root(name).display());
+                    self.cluster.daemon("readiness-agent", &proxy.kubeconfig, &["--node-name", name, &host_root])
+                }
                 None => self.cluster.daemon("readiness-coordinator", &proxy.kubeconfig, &[backstop]),
             };
             processes.push((daemon.ready().await, proxy));
@@ -117,7 +121,7 @@ impl Rig {
         self.cluster.serving().await.unwrap();
 
         let calm = Instant::now();
-        let settled = if conditional { settle(&client, &nodes, &rules).await } else { Ok(calm) };
+        let settled = if conditional { settle(&client, &mut churn, &nodes, &rules).await } else { Ok(calm) };
         let judged = judge::history(&nodes.all().await, &rules.seen(), &churn.written);
         let died = processes
             .iter_mut()
@@ -131,14 +135,23 @@ impl Rig {
 }
 
 /// Waits for a converged state that then sees no write while the Lease is renewed twice. Returns when it began.
-async fn settle(client: &Client, nodes: &History, rules: &History) -> Result<Instant, String> {
+async fn settle(client: &Client, churn: &mut Churn, nodes: &History, rules: &History) -> Result<Instant, String> {
     let lease = paths::named(&paths::within(paths::LEASES, "default"), LEASE);
     let renewed =
         async || client.get::<Value>(&lease).await.map(|lease| lease["spec"]["renewTime"].clone()).unwrap_or_default();
     let writes = || nodes.seen().len() + rules.seen().len();
     eventually_within(CONVERGENCE, async || {
         let (since, before) = (Instant::now(), writes());
-        judge::converged(&client.list(NODES).await.unwrap(), &client.list(RULES).await.unwrap())?;
+        let latest: Vec<Value> = client.list(NODES).await.unwrap();
+        for node in &latest {
+            if judge::awaits_a_heartbeat(node) {
+                churn.beat(node).await;
+            }
+            if (condition_of(node, PROBED)["status"] == "True") != churn.works(text(&node["metadata"]["name"])) {
+                return Err(format!("a probe's condition is wrong on {node}"));
+            }
+        }
+        judge::converged(&latest, &client.list(RULES).await.unwrap())?;
         for _ in 0..2 {
             let last = renewed().await;
             eventually_within(CONVERGENCE, async || {
@@ -177,63 +190,12 @@ async fn the_checks_catch_a_patch_with_no_precondition() {
     for seed in 1..=10 {
         if let Err(why) = rig.run(seed, false).await {
             return assert!(
-                ["a foreign taint", "a failing node", "a completed node"].iter().any(|start| why.starts_with(start)),
+                ["a foreign taint", "a failing node", "a completed node", "the cap"]
+                    .iter()
+                    .any(|start| why.starts_with(start)),
                 "{why}"
             );
         }
     }
     panic!("ten seeds passed without the precondition");
-}
-
-#[tokio::test]
-async fn a_silently_dead_watch_is_noticed_and_a_live_one_is_left_alone() {
-    let cluster = Cluster::start().await;
-    let proxy = Proxy::start(&cluster, "agent").await;
-    cluster.add_node("n", "True").await;
-    cluster.add_rule("r", json!({})).await;
-    let agent = cluster.daemon("readiness-agent", &proxy.kubeconfig, &["--node-name=n"]).ready().await;
-    let watches = |resource: &str| {
-        proxy
-            .requests()
-            .iter()
-            .filter(|(_, request)| request.contains(resource) && request.contains("watch=true"))
-            .count()
-    };
-    eventually("the watch", async || (watches("/nodes") == 1).then_some(()).ok_or(())).await;
-    proxy.stall("/nodes");
-    cluster.set("n", "False").await;
-    eventually_within(Duration::from_secs(240), async || (watches("/nodes") > 1).then_some(()).ok_or(()))
-        .await
-        .expect("a new watch");
-    // The agent's own timer, which a busy machine cannot stretch.
-    let log = agent.log();
-    let waited: u64 =
-        log.split("no answer within ").nth(1).and_then(|rest| rest.split('s').next()?.parse().ok()).expect(&log);
-    assert!(waited < 150, "{log}");
-    proxy.heal();
-    cluster.held("n").await;
-    assert_eq!((watches("nodereadinessrules"), watches("nodereadinessprobes")), (1, 1));
-}
-
-#[tokio::test]
-async fn a_quiet_watch_with_no_bookmarks_is_no_error() {
-    let cluster = Cluster::with(Options { frequent_progress: false, ..Options::default() }).await.unwrap();
-    let proxy = Proxy::start(&cluster, "agent").await;
-    cluster.add_node("n", "True").await;
-    let coordinator = cluster.coordinator(&[]).await;
-    let agent = cluster.daemon("readiness-agent", &proxy.kubeconfig, &["--node-name=n"]).ready().await;
-    let is_probe_watch =
-        |(_, request): &(Instant, String)| request.contains("probes") && request.contains("watch=true");
-    let watches = || proxy.requests().into_iter().filter(is_probe_watch).count();
-    eventually("the watch", async || (watches() > 0).then_some(()).ok_or(())).await;
-    let errors =
-        async || (agent.metric("agent_watch_errors_total").await, coordinator.metric("watch_errors_total").await);
-    let (before, first) = (errors().await, watches());
-    // Past the first silence, and the end of the shorter watch that follows it.
-    let renewed = async || (watches() >= first + 2).then_some(()).ok_or(());
-    eventually_within(Duration::from_secs(400), renewed).await.expect("two more watches");
-    assert!(![&agent, &coordinator].iter().any(|daemon| daemon.log().contains("cannot reach")), "{}", agent.log());
-    assert_eq!(errors().await, before);
-    cluster.add_rule("r", json!({"conditions": [{"type": "x/absent", "requiredStatus": "True"}]})).await;
-    cluster.status("r", json!({"nodes": {"held": 1}})).await;
 }
