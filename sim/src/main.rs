@@ -40,9 +40,6 @@ fn main() -> ExitCode {
             println!("{line}");
         }
     }
-    for (seed, Failure { what, .. }) in &failures {
-        println!("seed {seed} FAILED: {what}");
-    }
     println!("{passed} seeds passed and {} failed in {:.0?}.", failures.len(), started.elapsed());
     println!("Those that passed had {counts}. The slowest converged in {} s.", slowest_convergence / 1000);
     if failures.is_empty() { ExitCode::SUCCESS } else { ExitCode::FAILURE }
@@ -63,7 +60,10 @@ fn run_all(arguments: &Arguments) -> Results {
                     results.counts += summary.counts;
                     results.slowest_convergence = summary.converged_in.max(results.slowest_convergence);
                 }
-                Err(failure) => drop(results.failures.insert(seed, failure)),
+                Err(failure) => {
+                    println!("seed {seed} FAILED: {}", failure.what);
+                    results.failures.insert(seed, failure);
+                }
             }
         }
     };

@@ -145,8 +145,13 @@ impl Simulation {
         let serial = world.store.serial();
         let reply = if is_served { world.store.serve(&call.request, world.now) } else { Err(connection_refused()) };
         let is_write = !matches!(call.request.verb, Verb::Get | Verb::ListMetadata);
-        if is_write && world.store.serial() == serial {
+        // A probe's heartbeat may meet a monitor's, time and again.
+        let is_a_lost_race = call.label.is_none() && call.request.path.ends_with("/status") && reply.is_err();
+        if is_write && !is_a_lost_race && world.store.serial() == serial {
             self.judge.note_idle_write(world.now);
+            let by = &self.processes[call.from.slot];
+            let outcome = reply.as_ref().map_or_else(ToString::to_string, |_| "it changes nothing".into());
+            world.tell(by.node(), || format!("{} writes to {} in vain: {outcome}", by.title(), call.request.path));
         }
         self.publish(Some(&call))?;
         if let Some(back) = call.back {
@@ -161,10 +166,7 @@ impl Simulation {
         for change in world.store.take_changes() {
             let after = &change.after;
             let by = call.map(|call| &processes[call.from.slot]);
-            // Statuses, renewals and the heartbeats of the long wait at the end would drown the rest.
-            let is_worth_telling =
-                if call.is_some() { after.kind == Kind::Node } else { world.now <= CALM + 30 * SECOND };
-            if is_worth_telling {
+            if is_worth_telling(after.kind, call, world.now) {
                 let node = (after.kind == Kind::Node).then_some(after.name.as_str());
                 let decided = call.map_or(0, |call| world.now - call.grounds.decided);
                 let by =
@@ -190,5 +192,14 @@ fn drop_precondition(Request { verb, path }: &mut Request) {
         && let Some(metadata) = patch.get_mut("metadata").and_then(|metadata| metadata.as_object_mut())
     {
         metadata.remove("resourceVersion");
+    }
+}
+
+/// Renewals, statuses that are expected, and the heartbeats of the long wait at the end would drown the rest.
+fn is_worth_telling(kind: Kind, call: Option<&Call>, now: Millis) -> bool {
+    let is_late = now > CALM + 30 * SECOND;
+    match call {
+        Some(_) => kind == Kind::Node || kind != Kind::Lease && is_late,
+        None => !is_late,
     }
 }

@@ -240,7 +240,10 @@ impl Case<'_> {
             return self.recovered(&evidence.findings).map_or(shown, |recovered| recovered.max(shown));
         }
         let noted = evidence.passed.as_ref().and_then(|passed| passed.failing_since);
-        evidence.dating.failing_since(noted, self.first_seen(time))
+        let since = evidence.dating.failing_since(noted, self.first_seen(time));
+        // A version that a lagging watch brings may be stale by now, and have passed in its day.
+        let expired = evidence.dating.claimed.filter(|_| self.has_only_gone_stale(&evidence.findings));
+        expired.map_or(since, |expired| expired.max(since))
     }
 
     /// When a probe must have been heard from, for anyone but its agent to end `releaseAfter`. An agent that is dead or

@@ -128,6 +128,11 @@ impl Case<'_> {
         excuses.into_iter().flatten().max().filter(|(until, _)| !time.reached(*until))
     }
 
+    pub(super) fn has_only_gone_stale(&self, findings: &[Finding]) -> bool {
+        let mut failing = self.spec.conditions.iter().zip(findings).filter(|(_, finding)| !finding.satisfied);
+        failing.all(|(wanted, finding)| self.only_stale(wanted, finding.presence).is_some())
+    }
+
     /// The last heartbeat of a condition that is as wanted, but stale.
     fn only_stale(&self, wanted: &Wanted, presence: Presence) -> Option<Timestamp> {
         let found = self.node.condition(&wanted.kind)?;

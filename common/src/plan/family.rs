@@ -27,6 +27,7 @@ struct Member<'a> {
     name: String,
     ancestors: BTreeSet<String>,
     role: Option<Role<'a>>,
+    is_suspended: bool,
 }
 
 impl Member<'_> {
@@ -58,18 +59,25 @@ impl<'a> Family<'a> {
                 Ok(spec) => family.ancestors(&spec.replaces),
                 Err(_) => family.ancestors(&signature(node, rule.uid()).replaces),
             };
-            family.members.push(Member { uid: rule.uid(), name: rule.name().into(), ancestors, role: Some(*role) });
+            let (uid, name, is_suspended) = (rule.uid(), rule.name().into(), rule.is_suspended());
+            family.members.push(Member { uid, name, ancestors, role: Some(*role), is_suspended });
         }
         for uid in gone {
             let Marker { rule, replaces, .. } = signature(node, uid);
-            family.members.push(Member { uid, name: rule, ancestors: family.ancestors(&replaces), role: None });
+            let ancestors = family.ancestors(&replaces);
+            family.members.push(Member { uid, name: rule, ancestors, role: None, is_suspended: false });
         }
         family
     }
 
     /// Whether what the rule with this UID leaves behind may be due to a rule that only the leader can read.
     pub fn has_deferred_relative(&self, uid: &str) -> bool {
-        self.relatives(uid).any(|relative| matches!(relative.role, Some(Role::Deferred(_))))
+        self.deferred_relatives(uid).next().is_some()
+    }
+
+    /// Whether such a rule may also take a hold over.
+    pub fn has_deferred_heir(&self, uid: &str) -> bool {
+        self.deferred_relatives(uid).any(|relative| !relative.is_suspended)
     }
 
     /// What `rule` takes over. `dropped` are the records that the same plan removes.
@@ -108,6 +116,10 @@ impl<'a> Family<'a> {
             // Of several relatives, one that has seen this boot knows best.
             boot: relatives.iter().filter_map(|relative| boot(relative)).max_by_key(|boot| boot.is_of(node)),
         }
+    }
+
+    fn deferred_relatives(&self, uid: &str) -> impl Iterator<Item = &Member<'a>> {
+        self.relatives(uid).filter(|relative| matches!(relative.role, Some(Role::Deferred(_))))
     }
 
     fn relatives(&self, uid: &str) -> impl Iterator<Item = &Member<'a>> {

@@ -28,7 +28,7 @@ impl<'a> Scene<'a> {
     pub fn forget(&self, uid: &str, draft: &mut Draft<'_>) {
         if !self.family.has_deferred_relative(uid) {
             draft.forget_gone(uid);
-        } else if self.overridden {
+        } else if !self.leaves_its_hold_to_the_leader(uid) {
             draft.release_gone(uid);
         } else if let Some(record) = Annotation::Held.read::<Record>(self.node, uid) {
             draft.keep(record.taint);
@@ -43,9 +43,8 @@ impl<'a> Scene<'a> {
             Role::Deciding(_) => draft.plan.notices.extend(rule.suspend_fault()),
             Role::Deferred(_) if is_exempt => return draft.step_back(rule, true, draft::EXEMPT),
             Role::Deferred(spec) => return draft.keep(spec.taint.id()),
-            // Only the leader can hand its notes over.
             Role::Deleted | Role::Unselected | Role::Displaced { .. }
-                if !is_exempt && self.family.has_deferred_relative(rule.uid()) =>
+                if self.leaves_its_hold_to_the_leader(rule.uid()) =>
             {
                 return draft.plan.kept.extend(draft.recorded_taint(rule));
             }
@@ -103,6 +102,11 @@ impl<'a> Scene<'a> {
             draft.refine_marker(rule, spec);
         }
         Verdict::Enforced(decision)
+    }
+
+    /// Only the leader can hand it over to a rule that this build does not know all of.
+    fn leaves_its_hold_to_the_leader(&self, uid: &str) -> bool {
+        !self.overridden && self.family.has_deferred_heir(uid)
     }
 
     /// Whether a rule other than `rule` accounts for `taint`.

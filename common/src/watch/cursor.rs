@@ -5,8 +5,8 @@
 //!
 //! ```text
 //! List ──▶ Watch ─┬─ ran its course ──▶ Watch
-//!                 ├─ closed early ────▶ CheckVersion ─┬─▶ Watch
-//!                 ├─ fell silent ─────▶ CheckObjects ─┴─▶ List, if the server is behind us
+//!                 ├─ closed early ────▶ CheckVersion ──▶ Watch, or List if the server is behind us
+//!                 ├─ fell silent ─────▶ CheckObjects ──▶ List, since any restore may be long past
 //!                 └─ failed ──────────▶ List
 //! ```
 
@@ -39,7 +39,7 @@ pub enum Step {
     Watch { version: String, lifetime: Duration, silence: Duration },
     /// Read the version that the server's store has reached.
     CheckVersion { version: String },
-    /// Also read the objects' versions: the silence was an error only if something should have come.
+    /// Read the objects' versions: the silence was an error only if something should have come.
     CheckObjects { version: String, silence: Duration },
 }
 
@@ -123,13 +123,12 @@ impl Cursor {
 
     fn checked(&mut self, latest: &str, objects: &[String]) -> Next {
         let version = self.version().unwrap_or_default();
-        let failure = match self.step {
-            Step::CheckObjects { silence, .. } if objects.iter().any(|object| is_older(&version, object)) => {
-                Some(Error::silent(silence))
-            }
-            _ => None,
+        let Step::CheckObjects { silence, .. } = self.step else {
+            self.step = if is_older(latest, &version) { Step::List { oldest: None } } else { self.watch_from(version) };
+            return Next::default();
         };
-        self.step = if is_older(latest, &version) { Step::List { oldest: None } } else { self.watch_from(version) };
+        let failure = objects.iter().any(|object| is_older(&version, object)).then(|| Error::silent(silence));
+        self.step = Step::List { oldest: None };
         Next { failure, pause: Duration::ZERO }
     }
 
@@ -228,11 +227,14 @@ mod tests {
     }
 
     #[test]
-    fn silence_is_an_error_only_if_a_change_was_missed() {
+    fn silence_is_an_error_only_if_a_change_was_missed_but_always_leads_to_a_list() {
         for (object, is_error) in [("10", false), ("11", true)] {
             let mut cursor = watching(Lists::Live);
-            assert!(end(&mut cursor, SILENCE, Ending::Silent).is_none());
+            let session = Session { lasted: SILENCE, reached: None, ending: Ending::Silent };
+            let next = cursor.take(Outcome::Watched(session));
+            assert_eq!((next.failure, next.pause), (None, Duration::ZERO), "a change in a pause would look missed");
             assert_eq!(check(&mut cursor, "20", object).is_some(), is_error);
+            assert_eq!(*cursor.step(), Step::List { oldest: None });
         }
     }
 
@@ -241,6 +243,7 @@ mod tests {
         let mut cursor = watching(Lists::Live);
         end(&mut cursor, SILENCE, Ending::Silent);
         check(&mut cursor, "20", "1");
+        cursor.take(Outcome::Listed { version: "20".into() });
         let Step::Watch { lifetime, silence, .. } = *cursor.step() else { panic!("{:?}", cursor.step()) };
         assert!(lifetime + HEALTHY < silence);
         assert!(end(&mut cursor, lifetime, Ending::Closed).is_none());

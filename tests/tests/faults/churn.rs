@@ -34,8 +34,7 @@ impl Churn {
             fs::create_dir(churn.host_root(name)).unwrap();
             churn.add_node(name).await;
         }
-        let check =
-            json!({"nodeSelector": {"matchLabels": {"pool": null}}, "file": {"path": "/ok"}, "failureThreshold": 1});
+        let check = json!({"nodeSelector": {"matchLabels": {"pool": null, "kubernetes.io/os": "linux"}}, "file": {"path": "/ok"}, "failureThreshold": 1});
         client.create::<Value>(PROBES, &probe("p", check)).await.unwrap();
         // Two rules that never let go, so that every release from one and every hold by the other is judged.
         let capped = json!({"conditions": wanting(CONDITIONS[1]), "taint": {"key": CAPPED}, "maxHeld": 1});

@@ -92,3 +92,13 @@ fn conditions_that_take_turns_to_fail_make_one_failure() {
     set_condition(&mut story.set(True, 30).node, "x/B", False, 30, 30);
     assert!(!story.held(30) && story.restart().held(40));
 }
+
+#[test]
+fn a_pass_that_a_lagging_watch_shows_when_it_is_stale_still_starts_hold_after_anew() {
+    let mut story = Story::old(json!({"holdAfter": "40s", "maxAge": "40s"})).watched();
+    let first = story.set(False, 1).node.clone();
+    story.run(100);
+    story.node = first;
+    assert!(!story.set(True, 50).held(100) && !story.set(False, 80).held(100));
+    assert!(story.held(130));
+}

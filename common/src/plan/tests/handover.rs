@@ -169,3 +169,15 @@ fn a_rule_that_one_which_the_agent_cannot_read_replaces_does_not_keep_the_taint_
     story.rules.push(rule("t", json!({"replaces": ["r", "s"]})));
     assert!(story.set(False, 1).held(1) && !story.set(True, 2).held(2));
 }
+
+#[test]
+fn a_hold_that_is_due_to_a_rule_that_the_agent_cannot_read_ends_only_if_that_one_is_suspended() {
+    for (suspended, stays) in [(0, true), (1, false)] {
+        let mut story = Story::old(json!({}));
+        story.set(False, 1).run(1);
+        story.rules.push(rule("s", newer(replacing("r", "u"))));
+        let annotations = &mut Arc::make_mut(&mut story.rules[suspended]).meta.annotations;
+        annotations.insert("readiness.k8s.io/suspend".into(), "true".into());
+        assert_eq!(story.held(2), stays);
+    }
+}
