@@ -5,11 +5,11 @@ use std::{collections::BTreeMap, sync::Arc};
 use anyhow::{Context, anyhow, bail};
 use readiness_common::{
     api::{Node, Rule, Selector},
+    cache::{Cache, Object},
     client::{
         Client, Clock, Detail, Error, paths,
         watch::{Event, Watch},
     },
-    watch::{Cache, Object},
 };
 
 #[derive(clap::Args)]

@@ -1,13 +1,14 @@
 //! What the agent, the coordinator and the CLI share. It serves those programs only, and is not a stable API.
 //!
 //! ```text
-//! deciding      api, plan, explain, tally, analysis     what the rules call for
-//!               call, watch, event, time, pacer, health what a state machine takes and returns
-//! with I/O      client, serve, daemon, metrics, tls     behind the feature `client`
+//! deciding   api, plan, explain, tally, analysis              what the rules call for
+//!            call, watch, cache, event, time, pacer, health   what a state machine takes, keeps and returns
+//! with I/O   client, serve, daemon, metrics, tls              behind the feature `client`
 //! ```
 
 pub mod analysis;
 pub mod api;
+pub mod cache;
 pub mod call;
 #[cfg(feature = "client")]
 pub mod client;

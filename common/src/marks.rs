@@ -5,11 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize, de::DeserializeOwned};
 
+pub use crate::api::annotations::{PREFIX, SUSPEND};
 use crate::api::{Node, TaintId};
 
-pub const PREFIX: &str = "readiness.k8s.io/";
-/// On a rule: `"true"` releases all its nodes.
-pub const SUSPEND: &str = "readiness.k8s.io/suspend";
 /// On a Node: a time until which no rule holds it.
 pub const RELEASE_UNTIL: &str = "readiness.k8s.io/release-until";
 

@@ -2,14 +2,12 @@
 
 use std::collections::BTreeMap;
 
-use crate::{api::Node, marks::Annotation};
+use crate::{
+    api::{Node, annotations::bytes},
+    marks::Annotation,
+};
 
 const LIMIT: usize = 256 << 10;
-
-/// As the API server counts them.
-pub(crate) fn bytes(annotations: &BTreeMap<String, String>) -> usize {
-    annotations.iter().map(|(key, value)| key.len() + value.len()).sum()
-}
 
 fn used(node: &Node) -> usize {
     node.meta.foreign_annotation_bytes + bytes(&node.meta.annotations)

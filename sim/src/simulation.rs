@@ -49,13 +49,13 @@ pub fn run(seed: u64) -> Result<Summary, Failure> {
 
 /// A run that fails is replayed, to tell its story.
 pub fn run_with(seed: u64, options: Options) -> Result<Summary, Failure> {
-    Simulation::new(seed, options, Story::default()).finish().or_else(|_| {
+    Simulation::new(seed, options, Story::default()).finish().map_err(|_| {
         let mut story = Story::default();
         story.is_told = true;
         let mut replay = Simulation::new(seed, options, story);
         let Violation { what, node } = replay.finish().expect_err("a replay fails as its run did");
         replay.tell_the_end();
-        Err(Failure { what, story: replay.world.story.lines(node.as_deref()) })
+        Failure { what, story: replay.world.story.lines(node.as_deref()) }
     })
 }
 

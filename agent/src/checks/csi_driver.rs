@@ -2,8 +2,8 @@
 
 use readiness_common::{
     api::{Meta, NameCheck},
+    cache::Object,
     client::paths,
-    watch::Object,
 };
 use serde::Deserialize;
 use serde_json::Value;

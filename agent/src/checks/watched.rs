@@ -2,8 +2,9 @@
 
 use futures::future::BoxFuture;
 use readiness_common::{
+    cache::{Cache, Object},
     client::{Clock, Detail, watch::Watch},
-    watch::{Cache, Event, Object},
+    watch::Event,
 };
 use serde::de::DeserializeOwned;
 

@@ -1,5 +1,6 @@
 //! The API: our three resources, and the parts of Kubernetes' own that we read.
 
+pub(crate) mod annotations;
 mod cap;
 mod crd;
 mod evaluation;

@@ -121,7 +121,7 @@ mod wire {
     use serde::Deserialize;
 
     use super::{Labels, lenient_time, or_default};
-    use crate::marks;
+    use crate::api::annotations::{PREFIX, bytes};
 
     #[derive(Default, Deserialize)]
     #[serde(default, rename_all = "camelCase")]
@@ -144,7 +144,7 @@ mod wire {
     impl From<Meta> for super::Meta {
         fn from(meta: Meta) -> Self {
             let (annotations, foreign): (BTreeMap<_, _>, _) =
-                meta.annotations.into_iter().partition(|(key, _)| key.starts_with(marks::PREFIX));
+                meta.annotations.into_iter().partition(|(key, _)| key.starts_with(PREFIX));
             Self {
                 name: meta.name,
                 namespace: meta.namespace,
@@ -155,7 +155,7 @@ mod wire {
                 deletion_timestamp: meta.deletion_timestamp,
                 labels: meta.labels,
                 annotations,
-                foreign_annotation_bytes: crate::room::bytes(&foreign),
+                foreign_annotation_bytes: bytes(&foreign),
                 finalizers: meta.finalizers,
             }
         }

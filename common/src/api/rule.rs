@@ -7,7 +7,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Cap, ConditionResult, RuleStatus, Selector, Span, Status, Stored, Taint, validate};
-use crate::marks;
+use crate::api::annotations::SUSPEND;
 
 pub type Rule = Stored<RuleSpec>;
 
@@ -157,16 +157,15 @@ impl Rule {
     }
 
     pub fn is_suspended(&self) -> bool {
-        self.meta.annotations.get(marks::SUSPEND).is_some_and(|value| value == "true")
+        self.meta.annotations.get(SUSPEND).is_some_and(|value| value == "true")
     }
 
     /// Why the suspend annotation is being ignored, if it is.
     pub fn suspend_fault(&self) -> Option<String> {
-        let value =
-            self.meta.annotations.get(marks::SUSPEND).filter(|value| !["true", "false"].contains(&value.as_str()))?;
+        let value = self.meta.annotations.get(SUSPEND).filter(|value| !["true", "false"].contains(&value.as_str()))?;
         Some(format!(
             "Ignoring {}={:?} on rule '{}': the value must be \"true\"",
-            marks::SUSPEND,
+            SUSPEND,
             crate::text::clean(value, 64),
             self.name()
         ))

@@ -73,7 +73,7 @@ proptest! {
     #[test]
     fn a_failing_tainted_node_stays_tainted(node in nodes("n"), rules in rules(), now in 0..200i64, leader: bool, full: bool) {
         let mut node = without_override(node);
-        node.meta.foreign_annotation_bytes = if full { (256 << 10) - crate::room::bytes(&node.meta.annotations) } else { 0 };
+        node.meta.foreign_annotation_bytes = if full { (256 << 10) - crate::api::annotations::bytes(&node.meta.annotations) } else { 0 };
         let after = plan(&node, &rules, at(now), actor(leader, &[])).edit.applied_to(&node);
         for (rule, spec) in strict(&node, &rules).filter(|(_, spec)| node.has_taint(&spec.taint.id())) {
             // Where only another rule is on record, the taint is that one's hold.
@@ -132,13 +132,13 @@ proptest! {
     #[test]
     fn plans_fit_on_a_full_node_and_come_to_rest(node in nodes("n"), rules in rules(), now in 0..200i64, spare in 0..400usize) {
         let (mut node, mut insight) = (node, Insight::default());
-        node.meta.foreign_annotation_bytes = (256 << 10) - crate::room::bytes(&node.meta.annotations) - spare;
+        node.meta.foreign_annotation_bytes = (256 << 10) - crate::api::annotations::bytes(&node.meta.annotations) - spare;
         // A note that is left out may change the next plan, but not for ever.
         for round in 0..4 {
             let planned = plan_with(&node, &rules, at(now), Actor::Agent, &insight);
             prop_assert!(round < 3 || planned.edit.is_empty(), "{:?}", planned.edit);
             (node, insight.memory) = (planned.edit.applied_to(&node), planned.memory);
-            prop_assert!(node.meta.foreign_annotation_bytes + crate::room::bytes(&node.meta.annotations) <= 256 << 10);
+            prop_assert!(node.meta.foreign_annotation_bytes + crate::api::annotations::bytes(&node.meta.annotations) <= 256 << 10);
         }
     }
 

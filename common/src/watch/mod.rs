@@ -1,9 +1,7 @@
-//! Watches, without the I/O: what they deliver, where that is kept, and which request comes next.
+//! Watches, without the I/O: what they deliver, and which request comes next.
 
-mod cache;
 mod cursor;
 
-pub use cache::{Cache, Object, Update};
 pub use cursor::{Cursor, Ending, Next, Outcome, Session, Step};
 
 use crate::call::Error;

@@ -7,9 +7,10 @@ use std::{collections::BTreeSet, sync::Arc};
 use jiff::Timestamp;
 use readiness_common::{
     api::{Check, DaemonSet, Node},
+    cache::{Cache, Object, Update},
     call::paths,
     health::{Failure, WatchHealth},
-    watch::{Cache, Event, Object, Update},
+    watch::Event,
 };
 pub use with_status::{ProbeWithStatus, RuleWithStatus, decides_alike};
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use readiness_common::{
     api::{Meta, ProbeSpec, ProbeStatus, RuleSpec, RuleStatus, Spec, Stored},
-    watch::Object,
+    cache::Object,
 };
 use serde::{Deserialize, de::DeserializeOwned};
 use serde_json::{Value, value::RawValue};

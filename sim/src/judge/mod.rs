@@ -4,11 +4,13 @@
 //! its watch has left them, so a write is right if the rules bore it out at any moment from then until it landed.
 
 mod cap;
+mod counts;
 mod end;
 mod finalizer;
 mod foreign;
 mod hold;
 mod node;
+mod probes;
 mod release;
 mod rule;
 mod sight;
@@ -17,31 +19,29 @@ mod write;
 use std::{
     collections::{BTreeMap, BTreeSet},
     fmt,
-    ops::AddAssign,
 };
+
+pub use counts::Counts;
 
 use self::{
     cap::Places,
     end::End,
-    node::{HELD, Node, text, time},
+    node::{HELD, Node},
+    probes::{is_heartbeat, probed_since},
     rule::Rule,
     write::{Past, Write},
 };
 use crate::{
-    cast::{CALM, Host, PROBED},
+    cast::{CALM, Host},
     clock::{Millis, SECOND},
-    network::Link,
     process::{Grounds, Outage, Process, Program},
-    store::{Change, Kind, Store},
+    store::{Change, Kind},
     world::World,
 };
 
 /// A watch that died silently, the wait for a heartbeat after an outage, a delay, and the backstop.
 const CONVERGES_WITHIN: Millis = 600 * SECOND;
 const SILENCE: Millis = 45 * SECOND;
-/// After this long without a fault, a process is held to what it should do on a good day.
-const UNTROUBLED: Millis = 160 * SECOND;
-
 #[derive(Debug)]
 pub struct Violation {
     pub what: String,
@@ -55,36 +55,6 @@ impl Violation {
 
     fn on(node: &str, what: impl fmt::Display) -> Self {
         Self { what: format!("on {node}, {what}"), node: Some(node.into()) }
-    }
-}
-
-/// What has been judged, to show that there was something to judge.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Counts {
-    pub writes: u64,
-    pub holds: u64,
-    pub releases: u64,
-    pub by_leader: u64,
-    pub under_cap: u64,
-}
-
-impl AddAssign for Counts {
-    fn add_assign(&mut self, other: Self) {
-        self.writes += other.writes;
-        self.holds += other.holds;
-        self.releases += other.releases;
-        self.by_leader += other.by_leader;
-        self.under_cap += other.under_cap;
-    }
-}
-
-impl fmt::Display for Counts {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { writes, holds, releases, by_leader, under_cap } = self;
-        write!(
-            f,
-            "{writes} writes to Nodes ({by_leader} by a leader), {holds} holds ({under_cap} under a cap) and {releases} releases"
-        )
     }
 }
 
@@ -304,41 +274,4 @@ fn oldest_excusable_rules(grounds: &Grounds, history: &[Past]) -> u64 {
 
 fn is_recorded(node: Node<'_>, taint: &str) -> bool {
     node.notes(HELD).any(|(_, record)| record["taint"]["key"] == taint)
-}
-
-/// Whether all that has changed is the heartbeat of probes' conditions, and not too soon.
-fn is_heartbeat(Change { before, after }: &Change) -> bool {
-    let Some(before) = before.as_ref().filter(|before| before.kind == Kind::Node) else { return false };
-    let (before, after) = (Node(&before.json), Node(&after.json));
-    let mut beats = Vec::new();
-    for (old, new) in PROBED.iter().filter_map(|kind| before.condition(kind).zip(after.condition(kind))) {
-        let [from, to] = [old, new].map(|found| time(&found["lastHeartbeatTime"]).unwrap_or_default());
-        beats.push(if old["status"] == new["status"] { to - from } else { -1 });
-    }
-    before.0["metadata"]["annotations"] == after.0["metadata"]["annotations"]
-        && beats.iter().all(|beat| *beat >= 0)
-        && beats.iter().any(|beat| *beat >= 15 * SECOND)
-}
-
-/// By the type of the condition, when its probe was created. Empty unless the agent and the writer are having a good day.
-fn probed_since(agent: &Process, writer: &Process, world: &World) -> BTreeMap<String, Millis> {
-    let is_untroubled = |process: &Process| {
-        process.running.as_ref().is_some_and(|running| {
-            let (connection, witness) = (&running.connection, &running.connection.witness);
-            let has_been_fine = witness.troubled == witness.started && witness.watch_troubled < witness.started;
-            let has_recovered = witness.troubled.max(witness.watch_troubled) + UNTROUBLED < world.now;
-            connection.link == Link::Sound && !running.is_paused() && (has_been_fine || has_recovered)
-        })
-    };
-    let has_been_running =
-        agent.running.as_ref().is_some_and(|it| it.connection.witness.started + 30 * SECOND < world.now);
-    if agent.is_old_agent() || !has_been_running || !is_untroubled(agent) || !is_untroubled(writer) {
-        return BTreeMap::new();
-    }
-    probes(&world.store).collect()
-}
-
-fn probes(store: &Store) -> impl Iterator<Item = (String, Millis)> {
-    let created = |json: &serde_json::Value| time(&json["metadata"]["creationTimestamp"]).unwrap_or_default();
-    store.all(Kind::Probe).map(move |probe| (text(&probe.json["spec"]["conditionType"]).into(), created(&probe.json)))
 }

@@ -18,7 +18,9 @@ async fn busy_cluster() -> (Cluster, [Daemon; 3]) {
 
 #[tokio::test]
 async fn the_leader_exports_what_the_agents_did_and_forgets_a_deleted_rule() {
-    let (cluster, [coordinator, ..]) = &busy_cluster().await;
+    let (cluster, [coordinator, _, holding]) = &busy_cluster().await;
+    holding.shows(r#"agent_calls_total{purpose="enforce",result="ok"}"#, 1.).await;
+    holding.shows(r#"agent_call_duration_seconds_count{purpose="rehearse"}"#, 1.).await;
     let odd = json!([{"type": "a\"b\\c\nd", "requiredStatus": "True"}]);
     cluster.add_rule("odd", json!({"conditions": odd, "nodeSelector": {"matchLabels": {"pool": "none"}}})).await;
     let stray =
@@ -44,6 +46,7 @@ async fn the_leader_exports_what_the_agents_did_and_forgets_a_deleted_rule() {
         (r#"failures_total{rule="r""#, 0.),
         (r#"probe_nodes{probe="p",state="passing"}"#, 2.),
         ("build_info{version=", 1.),
+        (r#"calls_total{purpose="finalizer",result="ok"}"#, 2.),
     ];
     for (series, value) in expected {
         coordinator.shows(series, value).await;

@@ -23,7 +23,7 @@ fn demanding() -> Story {
 
 impl Story {
     fn bytes(&self) -> usize {
-        crate::room::bytes(&self.node.meta.annotations)
+        crate::api::annotations::bytes(&self.node.meta.annotations)
     }
 }
 

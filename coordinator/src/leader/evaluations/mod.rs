@@ -10,12 +10,13 @@ use std::{
 
 use readiness_common::{
     api::{API_VERSION, EvaluationStatus, Meta, Node},
+    cache::{Cache, Object, Update},
     call::{Reply, Request, Verb, decode, optional, paths},
     health::WatchHealth,
     pacer::Pacer,
     tally::Name,
     time::Now,
-    watch::{Cache, Event, Object, Update},
+    watch::Event,
 };
 use serde::{Deserialize, Deserializer};
 use serde_json::{Value, json};

@@ -4,10 +4,10 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use jiff::Timestamp;
 
-use super::Event;
 use crate::{
     api::{DaemonSet, Meta, Node, Pod, Stored},
     health::WatchHealth,
+    watch::Event,
 };
 
 /// Anything that the API server stores.
