@@ -15,7 +15,7 @@ use crate::{
     action::{Action, CheckResult, Feed, Purpose},
     enforce::{Enforcer, Move},
     probes::{ProbeResult, Prober},
-    watch::{Catalog, Need, OwnNode, Snapshot},
+    watch::{Catalog, CatchUp, OwnNode, Snapshot},
 };
 
 #[derive(Debug)]
@@ -113,8 +113,8 @@ impl Agent {
     fn catch_up(&mut self, feed: Feed, now: Now) -> Option<Request> {
         let need = if feed == Feed::Rules { self.rules.need(now) } else { self.probes.need(now) };
         match need? {
-            Need::Fetch(request) => return Some(request),
-            Need::Relist => self.actions.push(Action::Relist(feed)),
+            CatchUp::Fetch(request) => return Some(request),
+            CatchUp::Relist => self.actions.push(Action::Relist(feed)),
         }
         None
     }

@@ -2,6 +2,7 @@
 
 use std::{collections::BTreeSet, sync::Arc};
 
+use k8s_openapi::api::admissionregistration::v1::ValidatingWebhookConfiguration;
 use readiness_common::{
     api::{API_VERSION, INSTALL_CRDS, LEASE, Node, Pod, Probe, Rule, UPSTREAM_LEASE, crds},
     client::{Client, Error, optional, paths},
@@ -100,9 +101,10 @@ async fn no_leader(client: &Client) -> Found {
 
 /// Only the API server can tell whether it reaches the webhook, so this asks it to admit a rule in a dry run.
 async fn unreachable_webhook(client: &Client) -> Found {
-    let configurations: Vec<Value> = client.list(paths::VALIDATING_WEBHOOKS).await?;
-    if !configurations.iter().any(|configuration| configuration["webhooks"].to_string().contains("nodereadinessrules"))
-    {
+    let configurations: Vec<ValidatingWebhookConfiguration> = client.list(paths::VALIDATING_WEBHOOKS).await?;
+    let webhooks = configurations.into_iter().flat_map(|configuration| configuration.webhooks).flatten();
+    let mut resources = webhooks.flat_map(|webhook| webhook.rules).flatten().flat_map(|rule| rule.resources).flatten();
+    if !resources.any(|resource| resource == "nodereadinessrules") {
         return Ok(vec![problem(
             "No webhook checks rules for conflicts",
             "Turn the validating webhook on in the chart's values",

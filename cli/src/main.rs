@@ -89,8 +89,12 @@ async fn run(Arguments { command, connection, output }: Arguments) -> anyhow::Re
         Command::Preview(arguments) => preview::run(&connection, &arguments, output).await,
         Command::Wait(arguments) => wait::run(&connection.open().await?, &arguments, output).await,
         Command::Release(arguments) => overrides::release(&connection.open().await?, &arguments, output).await,
-        Command::Suspend(rules) => overrides::suspend(&connection.open().await?, &rules, true, output).await,
-        Command::Resume(rules) => overrides::suspend(&connection.open().await?, &rules, false, output).await,
+        Command::Suspend(rules) => {
+            overrides::switch(&connection.open().await?, &rules, overrides::Switch::Suspend, output).await
+        }
+        Command::Resume(rules) => {
+            overrides::switch(&connection.open().await?, &rules, overrides::Switch::Resume, output).await
+        }
         Command::Doctor => doctor::run(&connection.open().await?, output).await,
         Command::Completion { shell } => {
             let mut script = Vec::new();

@@ -54,12 +54,19 @@ pub async fn release(client: &Client, arguments: &Release, output: Output) -> an
     Ok(Answer::Good)
 }
 
-pub async fn suspend(
+#[derive(Clone, Copy, PartialEq)]
+pub enum Switch {
+    Suspend,
+    Resume,
+}
+
+pub async fn switch(
     client: &Client,
     Rules { names }: &Rules,
-    suspended: bool,
+    switch: Switch,
     output: Output,
 ) -> anyhow::Result<Answer> {
+    let suspended = switch == Switch::Suspend;
     check(client, paths::RULES, names).await?;
     annotate(client, paths::RULES, names, marks::SUSPEND, json!(suspended.then_some("true"))).await?;
     let line = |name: &String| match suspended {

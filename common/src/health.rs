@@ -19,12 +19,12 @@ pub struct WatchHealth {
 
 enum WatchState {
     Sound,
-    Failing(Failure),
+    Failing(WatchFailure),
     /// The objects are current. But a list may succeed each time that the watch after it fails.
-    Relisted(Failure),
+    Relisted(WatchFailure),
 }
 
-pub struct Failure {
+pub struct WatchFailure {
     /// When the first of an unbroken run of failures was.
     pub since: Timestamp,
     pub error: Error,
@@ -51,18 +51,18 @@ impl WatchHealth {
         self.last_heard = Some(now);
     }
 
-    fn fail(&mut self, error: &Error, before: Option<Failure>, now: Timestamp) {
+    fn fail(&mut self, error: &Error, before: Option<WatchFailure>, now: Timestamp) {
         let message = error.about(self.resource);
         if before.as_ref().is_none_or(|before| before.message != message) {
             tracing::warn!("{message}");
         }
         let since = before.map_or(now, |before| before.since);
-        self.state = WatchState::Failing(Failure { since, error: error.clone(), message });
+        self.state = WatchState::Failing(WatchFailure { since, error: error.clone(), message });
         self.errors += 1;
     }
 
     /// Set while what was last read may be out of date.
-    pub fn failing(&self) -> Option<&Failure> {
+    pub fn failing(&self) -> Option<&WatchFailure> {
         match &self.state {
             WatchState::Failing(failure) => Some(failure),
             _ => None,
@@ -70,7 +70,7 @@ impl WatchHealth {
     }
 
     /// Set until the watch is open again, so that the next change would be missed.
-    pub fn broken(&self) -> Option<&Failure> {
+    pub fn broken(&self) -> Option<&WatchFailure> {
         match &self.state {
             WatchState::Sound => None,
             WatchState::Failing(failure) | WatchState::Relisted(failure) => Some(failure),

@@ -52,8 +52,13 @@ impl Pacer {
 
     /// Pauses for the next step of the backoff, or for as long as the server asked.
     pub fn failed(&mut self, now: Now, error: &Error) {
+        self.failed_briefly(now, error, Duration::MAX);
+    }
+
+    /// As `failed`, but for no longer than `longest`.
+    pub fn failed_briefly(&mut self, now: Now, error: &Error, longest: Duration) {
         let step = self.backoff.after(error);
-        self.pause(now, step);
+        self.pause(now, step.min(longest));
     }
 
     /// Starts the backoff anew. A pause that is under way stands.

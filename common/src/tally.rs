@@ -119,11 +119,6 @@ impl Row {
         }
     }
 
-    /// Whether any figure counts it.
-    pub fn counts(&self) -> bool {
-        self.matched || self.work || self.displaced
-    }
-
     pub fn results(&self, spec: &RuleSpec) -> Vec<ConditionResult> {
         let status = |at| match (self.is_true.contains(at), self.is_false.contains(at)) {
             (true, _) => Status::True,

@@ -17,7 +17,7 @@ use serde::de::IgnoredAny;
 use serde_json::{Value, json};
 use tokio::time::{Instant, sleep};
 
-use crate::leader::finalizers::{self, Change};
+use crate::leader::finalizers::{self, FinalizerEdit};
 
 /// Pods on a dead node never go. Nor do they write.
 const WAIT_FOR_PODS: Duration = Duration::from_secs(40);
@@ -162,7 +162,7 @@ async fn clean_node(
 async fn drop_finalizer(client: &Client, name: &str) -> Result<(), Error> {
     let Partial { metadata } = client.get(&paths::named(paths::RULES, name)).await?;
     if finalizers::has_finalizer(&metadata) {
-        client.perform(&finalizers::request(&metadata, Change::Remove)).await?;
+        client.perform(&finalizers::request(&metadata, FinalizerEdit::Remove)).await?;
     }
     Ok(())
 }

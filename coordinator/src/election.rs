@@ -50,7 +50,7 @@ pub trait Handover {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-enum Step {
+enum LeaseCall {
     Read,
     Claim,
     Release,
@@ -71,7 +71,7 @@ pub struct Election {
     identity: String,
     known: Known,
     /// The call under way, and when it began.
-    call: Option<(Step, Instant)>,
+    call: Option<(LeaseCall, Instant)>,
     next_round: Option<Instant>,
     /// Counts unbroken spells of leadership.
     term: u64,
@@ -79,6 +79,12 @@ pub struct Election {
     /// The version that was last read, and since when. Wall clocks differ between nodes, so a follower times it too.
     unchanged: Option<(String, Instant)>,
     is_stopping: bool,
+    /// It was stopped during a term, and has yet to make a call since.
+    owes_a_release: bool,
+    /// The note in the latest call, if that was a claim.
+    sent_note: Option<String>,
+    /// The Lease came back without that note, so a claim ahead of its round would be in vain.
+    is_note_dropped: bool,
     /// As the calls for the Lease find it.
     contact: Contact,
     last_error: Option<Error>,
@@ -96,6 +102,9 @@ impl Election {
             leads_until: None,
             unchanged: None,
             is_stopping: false,
+            owes_a_release: false,
+            sent_note: None,
+            is_note_dropped: false,
             contact: Contact::default(),
             last_error: None,
         }
@@ -138,7 +147,7 @@ impl Election {
 
     /// Ends the term, and lets the other replica take over at its next try.
     pub fn stop(&mut self) {
-        (self.is_stopping, self.leads_until) = (true, None);
+        (self.is_stopping, self.owes_a_release) = (true, self.leads_until.take().is_some());
     }
 
     pub fn has_stopped(&self) -> bool {
@@ -163,25 +172,29 @@ impl Election {
         if self.call.is_some() || sight == Sight::Unread {
             return None;
         }
-        let is_round_due = !self.is_stopping && self.next_round.is_none_or(|time| time <= now.instant);
+        let is_round_due = match self.is_stopping {
+            true => std::mem::take(&mut self.owes_a_release),
+            false => self.next_round.is_none_or(|time| time <= now.instant),
+        };
         let wants_lease = !self.is_stopping && (self.term(now).is_some() || sight == Sight::Sound);
-        let is_urgent = leader.is_some_and(Handover::is_urgent);
+        let is_urgent = !self.is_note_dropped && leader.is_some_and(Handover::is_urgent);
         let (step, request) = match std::mem::replace(&mut self.known, Known::Nothing) {
             Known::Claimed(lease) | Known::Read(Some(lease)) if !wants_lease && self.is_ours(&lease) => {
-                (Step::Release, self.release(&lease))
+                (LeaseCall::Release, self.release(&lease))
             }
-            Known::Claimed(lease) if is_round_due || is_urgent => (Step::Claim, self.claim(&lease, leader, now)),
+            Known::Claimed(lease) if is_round_due || is_urgent => (LeaseCall::Claim, self.claim(&lease, leader, now)),
             Known::Claimed(lease) => {
                 self.known = Known::Claimed(lease);
                 return None;
             }
-            Known::Read(None) if wants_lease => (Step::Claim, self.create(now)),
+            Known::Read(None) if wants_lease => (LeaseCall::Claim, self.create(now)),
             Known::Read(Some(lease)) if wants_lease && self.may_claim(&lease, now) => {
-                (Step::Claim, self.claim(&lease, leader, now))
+                (LeaseCall::Claim, self.claim(&lease, leader, now))
             }
-            _ if is_round_due => (Step::Read, Request::get(self.path())),
+            _ if is_round_due => (LeaseCall::Read, Request::get(self.path())),
             _ => return None,
         };
+        self.sent_note = leader.filter(|_| step == LeaseCall::Claim).and_then(Handover::note);
         (self.call, self.next_round) = (Some((step, now.instant)), Some(now.instant + RETRY));
         Some(request)
     }
@@ -189,9 +202,9 @@ impl Election {
     pub fn take(&mut self, reply: Reply, now: Now) {
         let Some((step, started)) = self.call.take() else { return };
         let outcome = match step {
-            Step::Read => optional(decode(reply)).map(|found| self.take_read(found, now)),
-            Step::Claim => decode(reply).map(|lease| self.take_claimed(lease, started, now)),
-            Step::Release => reply.map(drop),
+            LeaseCall::Read => optional(decode(reply)).map(|found| self.take_read(found, now)),
+            LeaseCall::Claim => decode(reply).map(|lease| self.take_claimed(lease, started, now)),
+            LeaseCall::Release => reply.map(drop),
         };
         match outcome {
             // Losing a race for the Lease shows that the server is there.
@@ -228,6 +241,17 @@ impl Election {
             tracing::info!(identity = self.identity, "leading");
         }
         (self.leads_until, self.known, self.last_error) = (leads_until, Known::Claimed(lease), None);
+        self.check_note();
+    }
+
+    fn check_note(&mut self) {
+        let is_dropped = self.sent_note.is_some() && self.handover() != self.sent_note.as_deref();
+        if is_dropped && !self.is_note_dropped {
+            tracing::warn!(
+                "no node can be held under maxHeld: something removes the annotation {HANDOVER} from the Lease"
+            );
+        }
+        self.is_note_dropped = is_dropped;
     }
 
     fn resign(&mut self, why: &str) {

@@ -6,7 +6,7 @@ use futures::{FutureExt, StreamExt, future::LocalBoxFuture, stream::FuturesUnord
 use readiness_common::{
     api::{DaemonSet, Node},
     call::{Error, Request, paths},
-    client::{Client, Detail, events::Events, watch::Watch},
+    client::{Client, Clock, Detail, events::Events, watch::Watch},
     daemon::{Shared, until},
     watch::Event,
 };
@@ -16,7 +16,7 @@ use tokio::{
 };
 
 use crate::{
-    action::{Action, Observation, Ticket},
+    action::{Action, Ticket},
     coordinator::{Coordinator, Input},
     leader::Evaluation,
     metrics::Metrics,
@@ -26,7 +26,7 @@ use crate::{
 /// How many waiting inputs are taken in before the leader and the HTTP handlers get a turn.
 const BATCH: usize = 64;
 
-type Calls = FuturesUnordered<LocalBoxFuture<'static, Input>>;
+type UnderWay = FuturesUnordered<LocalBoxFuture<'static, Input>>;
 
 pub struct Sender {
     client: Client,
@@ -38,8 +38,8 @@ pub struct Sender {
     daemon_sets: Watch<Arc<DaemonSet>>,
     keeps_evaluations: bool,
     evaluations: Option<Watch<Evaluation>>,
-    lease_calls: Calls,
-    leader_calls: Calls,
+    lease_calls: UnderWay,
+    leader_calls: UnderWay,
     /// From the tasks beside this one.
     inbox: mpsc::Receiver<Input>,
 }
@@ -56,8 +56,8 @@ impl Sender {
             daemon_sets: Watch::start(client, Feed::DaemonSets.path(), Detail::Whole),
             keeps_evaluations,
             evaluations: None,
-            lease_calls: Calls::new(),
-            leader_calls: Calls::new(),
+            lease_calls: UnderWay::new(),
+            leader_calls: UnderWay::new(),
             inbox,
         }
     }
@@ -66,7 +66,6 @@ impl Sender {
     pub async fn drive(mut self, coordinator: &Shared<Coordinator>) {
         while !coordinator.lock().has_stopped() {
             let deadline = coordinator.lock().deadline(self.client.clock().read()).map(Instant::from);
-            // The deadline comes first, so that a write which a pause has held up past the term is never sent.
             let first = match deadline {
                 Some(deadline) if deadline <= Instant::now() => None,
                 _ => tokio::select! {
@@ -80,20 +79,23 @@ impl Sender {
         }
     }
 
+    /// Waiting inputs are taken at a deadline too, or a job that always has more to do would starve the Lease.
     fn turn(&mut self, first: Option<Input>, coordinator: &mut Coordinator) {
-        let (clock, started) = (self.client.clock().clone(), Instant::now());
-        if let Some(first) = first {
-            coordinator.take(first, clock.read());
-            for input in std::iter::from_fn(|| self.next().now_or_never()).take(BATCH) {
-                coordinator.take(input, clock.read());
-            }
+        // Looking for inputs sends the calls that are waiting. A pause may have held those up past the term.
+        if first.is_none() {
+            self.advance(coordinator, None);
         }
-        coordinator.replan(clock.read());
-        let planning = started.elapsed();
-        let actions = coordinator.advance(clock.read());
-        let plans = actions.iter().filter(|action| matches!(action, Action::Observe(Observation::Node(_)))).count();
-        let each_plan = planning.div_f64(plans.max(1) as f64);
-        for action in actions {
+        let (clock, mut timings) = (self.client.clock().clone(), Vec::new());
+        let waiting = std::iter::from_fn(|| self.next().now_or_never()).take(BATCH);
+        for input in first.into_iter().chain(waiting) {
+            timings.extend(take_and_time(input, coordinator, &clock));
+        }
+        self.advance(coordinator, timings.iter().sum::<Duration>().checked_div(timings.len() as u32));
+    }
+
+    /// `each_plan` is how long it took to plan a node, if any was timed.
+    fn advance(&mut self, coordinator: &mut Coordinator, each_plan: Option<Duration>) {
+        for action in coordinator.advance(self.client.clock().read()) {
             self.perform(action, each_plan);
         }
     }
@@ -113,7 +115,7 @@ impl Sender {
         }
     }
 
-    fn perform(&mut self, action: Action, each_plan: Duration) {
+    fn perform(&mut self, action: Action, each_plan: Option<Duration>) {
         match action {
             Action::Call(Ticket::Lease, request) => self.lease_calls.push(self.send(Ticket::Lease, request)),
             Action::Call(ticket, request) => self.leader_calls.push(self.send(ticket, request)),
@@ -145,6 +147,17 @@ impl Sender {
             Input::Reply(ticket, reply)
         })
     }
+}
+
+/// Returns how long that took, if it was the planning of one node.
+fn take_and_time(input: Input, coordinator: &mut Coordinator, clock: &Clock) -> Option<Duration> {
+    let is_one_node = matches!(input, Input::Node(Event::Changed(_)));
+    if is_one_node {
+        coordinator.replan(clock.read());
+    }
+    let started = Instant::now();
+    coordinator.take(input, clock.read());
+    is_one_node.then(|| started.elapsed())
 }
 
 async fn next_if_open<T>(watch: &mut Option<Watch<T>>) -> Option<Event<T>> {

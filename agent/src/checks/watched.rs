@@ -58,6 +58,9 @@ impl<J: Judge> Checker for Watched<J> {
                 Event::Failed(error) => self.forbidden |= error.code() == Some(403),
                 _ => {}
             }
+            if matches!(event, Event::Failed(_)) && !self.forbidden && self.cache.health().broken().is_none() {
+                tracing::warn!("a probe's watch has failed; its condition stays as it is, with no heartbeat");
+            }
             self.cache.take(event, self.clock.now());
         })
     }

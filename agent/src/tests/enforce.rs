@@ -1,5 +1,7 @@
 //! What the agent writes, and what it waits for first.
 
+use std::time::Duration;
+
 use readiness_common::fixtures::{at, refused, uid};
 
 use super::*;
@@ -76,4 +78,12 @@ fn a_heartbeat_that_runs_out_in_a_silent_outage_holds_nothing_for_five_minutes()
         assert!(!bench.at(90.).holds() && !bench.at(130.).holds() && !bench.at(389.).holds());
         assert!(bench.at(390.).holds());
     }
+}
+
+#[test]
+fn a_server_that_asks_for_time_gets_it() {
+    let busy = Error::Refused { code: 429, message: "busy".into(), retry_after: Some(Duration::from_secs(3)) };
+    let mut bench = Bench::settled("True", json!({}));
+    assert_eq!(bench.set("False").reply(Err(busy)).at(2.9).calling(), None);
+    assert_eq!(bench.at(5.).calling(), Some(Purpose::ReadNode));
 }

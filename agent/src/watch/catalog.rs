@@ -48,7 +48,7 @@ impl<S: Clone> Entry<S> {
 }
 
 /// What a catalog needs in order to settle.
-pub enum Need {
+pub enum CatchUp {
     Fetch(Request),
     Relist,
 }
@@ -126,7 +126,7 @@ impl<S: Spec + Clone> Catalog<S> {
         self.fetches.not_before().or(self.lagging_since.map(|since| since + LAG))
     }
 
-    pub fn need(&mut self, now: Now) -> Option<Need> {
+    pub fn need(&mut self, now: Now) -> Option<CatchUp> {
         if !self.listed || !self.fetches.is_ready(now) {
             return None;
         }
@@ -140,13 +140,13 @@ impl<S: Spec + Clone> Catalog<S> {
             self.fetching = Some(meta.name.clone());
             // "No older than this" lets the server answer from its cache, without a read of etcd for every agent.
             let path = paths::with(&paths::named(self.path, &meta.name), "resourceVersion", &meta.resource_version);
-            return Some(Need::Fetch(Request::get(path)));
+            return Some(CatchUp::Fetch(Request::get(path)));
         }
         if now.instant < *self.lagging_since.get_or_insert(now.instant) + LAG {
             return None;
         }
         self.await_list(BTreeSet::new());
-        Some(Need::Relist)
+        Some(CatchUp::Relist)
     }
 
     pub fn take_fetched(&mut self, reply: Reply, now: Now) -> Result<(), String> {

@@ -4,6 +4,6 @@ mod catalog;
 mod node;
 mod snapshot;
 
-pub use catalog::{Catalog, Need};
+pub use catalog::{Catalog, CatchUp};
 pub use node::{OwnNode, Patched, Trail};
 pub use snapshot::{Facts, Snapshot};

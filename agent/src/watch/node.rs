@@ -139,7 +139,7 @@ impl OwnNode {
             self.rereads.failed(now, error);
         } else if error.is_unavailable() {
             self.contact.failed(started);
-            self.rereads.back_off(now, STALLED);
+            self.rereads.failed_briefly(now, error, STALLED);
         }
     }
 

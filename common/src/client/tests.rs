@@ -73,7 +73,10 @@ async fn failure(watch: &mut Watch<Partial>) -> Error {
 #[tokio::test(start_paused = true)]
 async fn a_silently_dead_watch_is_told_of_and_replaced_within_150_seconds() {
     let (mut watch, opened) = watch(Watches::Dead);
-    let error = timeout(Duration::from_secs(149), failure(&mut watch)).await.unwrap();
+    assert!(matches!((watch.next().await, watch.next().await), (Event::Listed(_), Event::Alive)));
+    let Ok(Event::Listed(objects)) = timeout(Duration::from_secs(149), watch.next()).await else { panic!("no list") };
+    assert_eq!(objects[0].metadata.resource_version, "2");
+    let error = timeout(Duration::from_secs(1), failure(&mut watch)).await.unwrap();
     assert!(error.to_string().contains("no answer within"), "{error}");
     sleep(Duration::from_secs(1)).await;
     assert_eq!(*opened.lock().unwrap(), 2);

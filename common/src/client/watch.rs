@@ -20,7 +20,7 @@ use tokio_util::{
 };
 
 use super::{Client, Detail, Error, Partial, paths};
-use crate::watch::{Cursor, Ending, Outcome, Session, Step};
+use crate::watch::{Cursor, Ending, Session, StepOutcome, WatchStep};
 pub use crate::watch::{Event, Lists};
 
 const EVENT_LIMIT: usize = 16 << 20;
@@ -115,6 +115,23 @@ struct Line<'a> {
     object: &'a RawValue,
 }
 
+/// An object, whose own type may not keep its resourceVersion.
+#[derive(Deserialize)]
+#[serde(try_from = "Box<RawValue>", bound = "T: DeserializeOwned")]
+struct Versioned<T> {
+    object: T,
+    version: String,
+}
+
+impl<T: DeserializeOwned> TryFrom<Box<RawValue>> for Versioned<T> {
+    type Error = serde_json::Error;
+
+    fn try_from(raw: Box<RawValue>) -> Result<Self, Self::Error> {
+        let Partial { metadata } = serde_json::from_str(raw.get())?;
+        Ok(Self { object: serde_json::from_str(raw.get())?, version: metadata.resource_version })
+    }
+}
+
 fn event_in<T: DeserializeOwned>(text: &str) -> Result<Event<T>, Error> {
     let line: Line<'_> = serde_json::from_str(text)?;
     match line.kind {
@@ -145,7 +162,7 @@ impl<T: DeserializeOwned> Source<T> {
     async fn follow(&self) {
         let mut cursor = if self.epoch == 0 { Cursor::new(self.lists) } else { Cursor::relisting(self.lists) };
         loop {
-            let outcome = self.perform(cursor.step()).await.unwrap_or_else(Outcome::Failed);
+            let outcome = self.perform(cursor.step()).await.unwrap_or_else(StepOutcome::Failed);
             let next = cursor.take(outcome);
             if let Some(error) = next.failure {
                 self.emit(Event::Failed(error)).await;
@@ -156,24 +173,23 @@ impl<T: DeserializeOwned> Source<T> {
         }
     }
 
-    async fn perform(&self, step: &Step) -> Result<Outcome, Error> {
+    async fn perform(&self, step: &WatchStep) -> Result<StepOutcome, Error> {
         let Self { client, path, .. } = self;
         Ok(match step {
-            Step::List { oldest } => {
+            WatchStep::List { oldest } => {
                 let (items, version) = client.snapshot(path, self.detail, oldest.as_deref()).await?;
                 self.emit(Event::Listed(items)).await;
-                Outcome::Listed { version }
+                StepOutcome::Listed { version, objects: Vec::new() }
             }
-            Step::Watch { version, lifetime, silence } => {
-                Outcome::Watched(self.watch(version, *lifetime, *silence).await?)
+            WatchStep::Watch { version, lifetime, silence } => {
+                StepOutcome::Watched(self.watch(version, *lifetime, *silence).await?)
             }
-            Step::CheckVersion { .. } => {
-                Outcome::Checked { latest: client.latest_version(path).await?, objects: Vec::new() }
-            }
-            Step::CheckObjects { .. } => {
-                let (objects, latest) = client.snapshot::<Partial>(path, Detail::Metadata, None).await?;
-                let objects = objects.into_iter().map(|object| object.metadata.resource_version).collect();
-                Outcome::Checked { latest, objects }
+            WatchStep::CheckVersion { .. } => StepOutcome::Checked { latest: client.latest_version(path).await? },
+            WatchStep::ListAfterSilence { .. } => {
+                let (items, version) = client.snapshot::<Versioned<T>>(path, self.detail, None).await?;
+                let (items, objects) = items.into_iter().map(|item| (item.object, item.version)).unzip();
+                self.emit(Event::Listed(items)).await;
+                StepOutcome::Listed { version, objects }
             }
         })
     }

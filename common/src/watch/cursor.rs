@@ -6,7 +6,7 @@
 //! ```text
 //! List ──▶ Watch ─┬─ ran its course ──▶ Watch
 //!                 ├─ closed early ────▶ CheckVersion ──▶ Watch, or List if the server is behind us
-//!                 ├─ fell silent ─────▶ CheckObjects ──▶ List, since any restore may be long past
+//!                 ├─ fell silent ─────▶ ListAfterSilence ──▶ Watch
 //!                 └─ failed ──────────▶ List
 //! ```
 
@@ -32,26 +32,26 @@ const SOON: Duration = Duration::from_secs(4);
 
 /// A request to make.
 #[derive(Clone, Debug, PartialEq)]
-pub enum Step {
+pub enum WatchStep {
     /// Live, or with `oldest` from the server's cache if that has reached this version.
     List { oldest: Option<String> },
     /// The server is to close it after `lifetime`, and the client after `silence` with no line.
     Watch { version: String, lifetime: Duration, silence: Duration },
     /// Read the version that the server's store has reached.
     CheckVersion { version: String },
-    /// Read the objects' versions: the silence was an error only if something should have come.
-    CheckObjects { version: String, silence: Duration },
+    /// A live list, since a restore may be long past. The silence was an error only if the list shows a missed change.
+    ListAfterSilence { version: String, silence: Duration },
 }
 
 /// How a step ended.
-pub enum Outcome {
+pub enum StepOutcome {
+    /// `objects` has the version of each, after `ListAfterSilence`.
     Listed {
         version: String,
+        objects: Vec<String>,
     },
-    /// `objects` has the version of each, after `CheckObjects`.
     Checked {
         latest: String,
-        objects: Vec<String>,
     },
     Watched(Session),
     Failed(Error),
@@ -81,7 +81,7 @@ pub struct Next {
 
 pub struct Cursor {
     lists: Lists,
-    step: Step,
+    step: WatchStep,
     backoff: Backoff,
     /// The last watch heard nothing, so the next is kept short enough to tell quiet from dead.
     is_quiet: bool,
@@ -90,50 +90,56 @@ pub struct Cursor {
 impl Cursor {
     pub fn new(lists: Lists) -> Self {
         let oldest = (lists == Lists::Cached).then(|| "0".to_owned());
-        Self { step: Step::List { oldest }, ..Self::relisting(lists) }
+        Self { step: WatchStep::List { oldest }, ..Self::relisting(lists) }
     }
 
     /// One that starts with a live list.
     pub fn relisting(lists: Lists) -> Self {
         let backoff = Backoff::starting_at(Duration::from_secs(1));
-        Self { lists, step: Step::List { oldest: None }, backoff, is_quiet: false }
+        Self { lists, step: WatchStep::List { oldest: None }, backoff, is_quiet: false }
     }
 
-    pub fn step(&self) -> &Step {
+    pub fn step(&self) -> &WatchStep {
         &self.step
     }
 
     /// Moves on to the next step.
-    pub fn take(&mut self, outcome: Outcome) -> Next {
+    pub fn take(&mut self, outcome: StepOutcome) -> Next {
         match outcome {
-            Outcome::Listed { version } => {
-                self.step = self.watch_from(version);
-                Next::default()
-            }
-            Outcome::Checked { latest, objects } => self.checked(&latest, &objects),
-            Outcome::Watched(session) => self.watched(session),
-            Outcome::Failed(error) => {
+            StepOutcome::Listed { version, objects } => self.listed(version, &objects),
+            StepOutcome::Checked { latest } => self.checked(&latest),
+            StepOutcome::Watched(session) => self.watched(session),
+            StepOutcome::Failed(error) => {
                 // After a restore from backup, a cached list is refused as too new.
-                let is_routine = error.code() == Some(504) && matches!(self.step, Step::List { oldest: Some(_) });
+                let is_routine = error.code() == Some(504) && matches!(self.step, WatchStep::List { oldest: Some(_) });
                 self.recover_from(&error, self.version());
                 if is_routine { self.retry_soon() } else { self.report(error) }
             }
         }
     }
 
-    fn checked(&mut self, latest: &str, objects: &[String]) -> Next {
-        let version = self.version().unwrap_or_default();
-        let Step::CheckObjects { silence, .. } = self.step else {
-            self.step = if is_older(latest, &version) { Step::List { oldest: None } } else { self.watch_from(version) };
-            return Next::default();
+    fn listed(&mut self, latest: String, objects: &[String]) -> Next {
+        let failure = match &self.step {
+            WatchStep::ListAfterSilence { version, silence }
+                if objects.iter().any(|object| is_older(version, object)) =>
+            {
+                Some(Error::silent(*silence))
+            }
+            _ => None,
         };
-        let failure = objects.iter().any(|object| is_older(&version, object)).then(|| Error::silent(silence));
-        self.step = Step::List { oldest: None };
+        self.step = self.watch_from(latest);
         Next { failure, pause: Duration::ZERO }
     }
 
+    fn checked(&mut self, latest: &str) -> Next {
+        let version = self.version().unwrap_or_default();
+        self.step =
+            if is_older(latest, &version) { WatchStep::List { oldest: None } } else { self.watch_from(version) };
+        Next::default()
+    }
+
     fn watched(&mut self, Session { lasted, reached, ending }: Session) -> Next {
-        let Step::Watch { version, lifetime, silence } = self.step.clone() else { return Next::default() };
+        let WatchStep::Watch { version, lifetime, silence } = self.step.clone() else { return Next::default() };
         let ending = match ending {
             Ending::Silent if self.is_quiet => Ending::Failed(Error::silent(silence)),
             ending => ending,
@@ -145,10 +151,10 @@ impl Cursor {
         let version = reached.unwrap_or(version);
         self.step = match ending {
             Ending::Closed if lasted.abs_diff(lifetime) < HEALTHY => self.watch_from(version),
-            Ending::Closed => Step::CheckVersion { version },
+            Ending::Closed => WatchStep::CheckVersion { version },
             Ending::Silent => {
                 // A change that came during a pause would be taken for one that was missed.
-                self.step = Step::CheckObjects { version, silence };
+                self.step = WatchStep::ListAfterSilence { version, silence };
                 return Next::default();
             }
             Ending::Failed(error) => {
@@ -165,14 +171,14 @@ impl Cursor {
     fn recover_from(&mut self, error: &Error, reached: Option<String>) {
         if error.code() == Some(429) {
             // A list would only add to the server's load.
-            if let (Step::Watch { .. }, Some(version)) = (&self.step, reached) {
-                self.step = Step::CheckVersion { version };
+            if let (WatchStep::Watch { .. }, Some(version)) = (&self.step, reached) {
+                self.step = WatchStep::CheckVersion { version };
             }
             return;
         }
         // Gone with its CRD, unreadable, or ahead of the server.
         let is_void = matches!(error.code(), Some(404 | 504)) || matches!(error, Error::Unreadable(_));
-        self.step = Step::List { oldest: reached.filter(|_| self.lists == Lists::Cached && !is_void) };
+        self.step = WatchStep::List { oldest: reached.filter(|_| self.lists == Lists::Cached && !is_void) };
     }
 
     fn retry_soon(&mut self) -> Next {
@@ -183,17 +189,17 @@ impl Cursor {
         Next { pause: self.backoff.after(&error), failure: Some(error) }
     }
 
-    fn watch_from(&self, version: String) -> Step {
+    fn watch_from(&self, version: String) -> WatchStep {
         let lifetime = if self.is_quiet { QUIET_LIFETIME - jitter(Duration::from_secs(20)) } else { jitter(LIFETIME) };
-        Step::Watch { version, lifetime, silence: SILENCE + jitter(Duration::from_secs(10)) }
+        WatchStep::Watch { version, lifetime, silence: SILENCE + jitter(Duration::from_secs(10)) }
     }
 
     fn version(&self) -> Option<String> {
         match &self.step {
-            Step::List { oldest } => oldest.clone(),
-            Step::Watch { version, .. } | Step::CheckVersion { version } | Step::CheckObjects { version, .. } => {
-                Some(version.clone())
-            }
+            WatchStep::List { oldest } => oldest.clone(),
+            WatchStep::Watch { version, .. }
+            | WatchStep::CheckVersion { version }
+            | WatchStep::ListAfterSilence { version, .. } => Some(version.clone()),
         }
     }
 }
@@ -205,25 +211,25 @@ mod tests {
 
     fn watching(lists: Lists) -> Cursor {
         let mut cursor = Cursor::new(lists);
-        cursor.take(Outcome::Listed { version: "10".into() });
+        list(&mut cursor, "10", "1");
         cursor
     }
 
     fn end(cursor: &mut Cursor, lasted: Duration, ending: Ending) -> Option<Error> {
-        cursor.take(Outcome::Watched(Session { lasted, reached: None, ending })).failure
+        cursor.take(StepOutcome::Watched(Session { lasted, reached: None, ending })).failure
     }
 
-    fn check(cursor: &mut Cursor, latest: &str, object: &str) -> Option<Error> {
-        cursor.take(Outcome::Checked { latest: latest.into(), objects: vec![object.into()] }).failure
+    fn list(cursor: &mut Cursor, version: &str, object: &str) -> Option<Error> {
+        cursor.take(StepOutcome::Listed { version: version.into(), objects: vec![object.into()] }).failure
     }
 
     #[test]
     fn a_server_that_is_behind_us_is_listed_anew() {
         let mut cursor = watching(Lists::Cached);
         end(&mut cursor, Duration::from_secs(9), Ending::Closed);
-        assert_eq!(*cursor.step(), Step::CheckVersion { version: "10".into() });
-        check(&mut cursor, "9", "1");
-        assert_eq!(*cursor.step(), Step::List { oldest: None });
+        assert_eq!(*cursor.step(), WatchStep::CheckVersion { version: "10".into() });
+        cursor.take(StepOutcome::Checked { latest: "9".into() });
+        assert_eq!(*cursor.step(), WatchStep::List { oldest: None });
     }
 
     #[test]
@@ -231,10 +237,10 @@ mod tests {
         for (object, is_error) in [("10", false), ("11", true)] {
             let mut cursor = watching(Lists::Live);
             let session = Session { lasted: SILENCE, reached: None, ending: Ending::Silent };
-            let next = cursor.take(Outcome::Watched(session));
+            let next = cursor.take(StepOutcome::Watched(session));
             assert_eq!((next.failure, next.pause), (None, Duration::ZERO), "a change in a pause would look missed");
-            assert_eq!(check(&mut cursor, "20", object).is_some(), is_error);
-            assert_eq!(*cursor.step(), Step::List { oldest: None });
+            assert!(matches!(cursor.step(), WatchStep::ListAfterSilence { .. }));
+            assert_eq!(list(&mut cursor, "20", object).is_some(), is_error);
         }
     }
 
@@ -242,9 +248,8 @@ mod tests {
     fn a_quiet_watch_is_kept_so_short_that_silence_means_it_is_dead() {
         let mut cursor = watching(Lists::Live);
         end(&mut cursor, SILENCE, Ending::Silent);
-        check(&mut cursor, "20", "1");
-        cursor.take(Outcome::Listed { version: "20".into() });
-        let Step::Watch { lifetime, silence, .. } = *cursor.step() else { panic!("{:?}", cursor.step()) };
+        list(&mut cursor, "20", "1");
+        let WatchStep::Watch { lifetime, silence, .. } = *cursor.step() else { panic!("{:?}", cursor.step()) };
         assert!(lifetime + HEALTHY < silence);
         assert!(end(&mut cursor, lifetime, Ending::Closed).is_none());
         assert!(end(&mut cursor, silence, Ending::Silent).unwrap().to_string().contains("no answer within"));
@@ -252,13 +257,13 @@ mod tests {
 
     #[test]
     fn a_failure_is_followed_by_the_cheapest_request_that_is_safe() {
-        let from_cache = Step::List { oldest: Some("10".into()) };
+        let from_cache = WatchStep::List { oldest: Some("10".into()) };
         for (lists, code, is_told, next) in [
             (Lists::Cached, 410, false, from_cache.clone()),
             (Lists::Cached, 500, true, from_cache),
-            (Lists::Cached, 504, true, Step::List { oldest: None }),
-            (Lists::Live, 500, true, Step::List { oldest: None }),
-            (Lists::Live, 429, true, Step::CheckVersion { version: "10".into() }),
+            (Lists::Cached, 504, true, WatchStep::List { oldest: None }),
+            (Lists::Live, 500, true, WatchStep::List { oldest: None }),
+            (Lists::Live, 429, true, WatchStep::CheckVersion { version: "10".into() }),
         ] {
             let mut cursor = watching(lists);
             let told = end(&mut cursor, Duration::ZERO, Ending::Failed(refused(code)));

@@ -2,7 +2,7 @@
 
 mod cursor;
 
-pub use cursor::{Cursor, Ending, Next, Outcome, Session, Step};
+pub use cursor::{Cursor, Ending, Next, Session, StepOutcome, WatchStep};
 
 use crate::call::Error;
 

@@ -18,3 +18,11 @@ pub struct Inputs {
     /// When this replica last got the API server back.
     pub outage_ended: Option<Timestamp>,
 }
+
+impl Inputs {
+    /// That of the rule or the probe with this UID.
+    pub fn name_of(&self, uid: &str) -> Option<&str> {
+        let mut all = self.rules.iter().map(|rule| &rule.meta).chain(self.probes.iter().map(|probe| &probe.meta));
+        all.find(|meta| meta.uid == uid).map(|meta| meta.name.as_str())
+    }
+}

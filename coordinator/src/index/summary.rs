@@ -19,7 +19,7 @@ use super::{
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Summary {
     pub covered: bool,
-    /// For the rules that decide on the node, or have work left there.
+    /// For the rules that decide on the node, or have work left there, in the order of the rules.
     pub rows: Vec<Row>,
     pub probes: Vec<ProbeRow>,
     pub unowned: usize,
@@ -56,7 +56,7 @@ impl Summary {
     }
 
     pub fn row(&self, rule: usize) -> Option<&Row> {
-        self.rows.iter().find(|row| row.rule == rule)
+        self.rows.binary_search_by_key(&rule, |row| row.rule).ok().map(|at| &self.rows[at])
     }
 
     /// Whether its plan has yet to be applied, or it waits for a place under `maxHeld`.

@@ -34,11 +34,11 @@ struct Grant {
 }
 
 #[derive(Default)]
-pub struct Cap {
+pub struct Grants {
     grants: BTreeMap<Name, Grant>,
 }
 
-impl Cap {
+impl Grants {
     /// `note` is what the last leader left in the Lease.
     pub fn inheriting(note: Option<&str>) -> Self {
         let mut cap = Self::default();
@@ -148,7 +148,7 @@ impl Cap {
     }
 }
 
-impl Handover for Cap {
+impl Handover for Grants {
     fn is_urgent(&self) -> bool {
         self.grants.values().flat_map(|grant| grant.places.values()).any(|is_recorded| !is_recorded)
     }

@@ -17,12 +17,12 @@ pub const UNRESPONSIVE: &str = "AgentUnresponsive";
 pub const REFUSED: &str = "PatchRefused";
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Failure {
+pub struct NodeFailure {
     pub reason: &'static str,
     pub message: String,
 }
 
-impl Failure {
+impl NodeFailure {
     pub fn unresponsive() -> Self {
         let message = "its agent is not running, or its patches are refused; the backstop is off".into();
         Self { reason: UNRESPONSIVE, message }
@@ -35,7 +35,7 @@ impl Failure {
 
 #[derive(Default)]
 pub struct Failures {
-    by_node: BTreeMap<Name, Failure>,
+    by_node: BTreeMap<Name, NodeFailure>,
     /// The UIDs of the rules that have had a new failure since `take_affected`.
     affected: BTreeSet<String>,
 }
@@ -46,16 +46,23 @@ impl Failures {
     }
 
     /// Those of the rule at position `at`, by the node's name.
-    pub fn of_rule<'a>(&'a self, index: &Index, at: usize) -> BTreeMap<&'a Name, &'a Failure> {
+    pub fn of_rule<'a>(&'a self, index: &Index, at: usize) -> BTreeMap<&'a Name, &'a NodeFailure> {
         let row = |name: &Name| index.nodes().get(name)?.summary.row(at);
-        // Once the cap is reached, a node that waits for a place is as the rule wants it.
-        let has_room = index.figures().rules[at].room_under(&index.inputs().rules[at]) > 0;
-        let is_listed = |row: &Row| (row.work || row.limited && has_room) && (row.matched || row.deleted);
-        self.by_node.iter().filter(|(name, _)| row(name).is_some_and(is_listed)).collect()
+        self.by_node.iter().filter(|(name, _)| row(name).is_some_and(|row| is_listed(row, index))).collect()
+    }
+
+    /// How many each rule has, in the order of the rules.
+    pub fn counts(&self, index: &Index) -> Vec<usize> {
+        let mut counts = vec![0; index.inputs().rules.len()];
+        let rows = self.nodes().filter_map(|name| index.nodes().get(name)).flat_map(|entry| &entry.summary.rows);
+        for row in rows.filter(|row| is_listed(row, index)) {
+            counts[row.rule] += 1;
+        }
+        counts
     }
 
     /// True if that is news.
-    pub fn set(&mut self, name: &Name, failure: Failure, index: &Index, actions: &mut Vec<Action>) -> bool {
+    pub fn set(&mut self, name: &Name, failure: NodeFailure, index: &Index, actions: &mut Vec<Action>) -> bool {
         let Some(entry) = index.nodes().get(name).filter(|entry| entry.summary.is_out_of_line()) else { return false };
         if self.by_node.get(name) == Some(&failure) {
             return false;
@@ -84,4 +91,10 @@ impl Failures {
     pub fn take_affected(&mut self) -> BTreeSet<String> {
         std::mem::take(&mut self.affected)
     }
+}
+
+/// Once the cap is reached, a node that waits for a place is as the rule wants it.
+fn is_listed(row: &Row, index: &Index) -> bool {
+    let has_room = || index.figures().rules[row.rule].room_under(&index.inputs().rules[row.rule]) > 0;
+    (row.work || row.limited && has_room()) && (row.matched || row.deleted)
 }

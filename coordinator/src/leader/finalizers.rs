@@ -61,7 +61,7 @@ impl Finalizers {
         Some(request(meta, change))
     }
 
-    pub fn take(&mut self, reply: Reply, now: Now) -> Option<Feedback> {
+    pub fn take(&mut self, reply: Reply, cluster: Cluster<'_>, now: Now) -> Option<Feedback> {
         let uid = self.writing.take()?;
         let retry = self.retries.entry(uid.clone()).or_insert_with(|| Retry::new(Duration::from_secs(1), 3));
         let feedback = match decode(reply) {
@@ -72,7 +72,7 @@ impl Finalizers {
             }
             Err(error) => {
                 if !error.is_outdated() {
-                    tracing::warn!(uid, %error, "cannot write a rule's finalizer");
+                    tracing::warn!(name = cluster.index.inputs().name_of(&uid), %error, "cannot write a rule's finalizer");
                 }
                 retry.failed(&error, now).then_some(Feedback::Stale(Feed::Rules))
             }
@@ -83,18 +83,18 @@ impl Finalizers {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
+pub enum FinalizerEdit {
     Add,
     Remove,
 }
 
 /// What the finalizers of the rule at position `at` need, with the rule's latest metadata.
-fn change_for(at: usize, Cluster { index, caches, .. }: Cluster<'_>) -> Option<(&Meta, Change)> {
+fn change_for(at: usize, Cluster { index, caches, .. }: Cluster<'_>) -> Option<(&Meta, FinalizerEdit)> {
     let (rule, tally) = (&index.inputs().rules[at], &index.figures().rules[at]);
     let meta = &caches.rules.get(rule.name())?.stored.meta;
     match (has_finalizer(meta), rule.is_deleted()) {
-        (false, false) => Some((meta, Change::Add)),
-        (true, true) if tally.work == 0 => Some((meta, Change::Remove)),
+        (false, false) => Some((meta, FinalizerEdit::Add)),
+        (true, true) if tally.work == 0 => Some((meta, FinalizerEdit::Remove)),
         _ => None,
     }
 }
@@ -103,9 +103,9 @@ pub fn has_finalizer(rule: &Meta) -> bool {
     rule.finalizers.iter().any(|name| name == FINALIZER)
 }
 
-pub fn request(rule: &Meta, change: Change) -> Request {
+pub fn request(rule: &Meta, change: FinalizerEdit) -> Request {
     let mut finalizers: Vec<_> = rule.finalizers.iter().map(String::as_str).filter(|name| *name != FINALIZER).collect();
-    if change == Change::Add {
+    if change == FinalizerEdit::Add {
         finalizers.push(FINALIZER);
     }
     let patch = json!({"metadata": {"resourceVersion": rule.resource_version, "finalizers": finalizers}});

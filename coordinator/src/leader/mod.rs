@@ -32,7 +32,8 @@ use readiness_common::{
 };
 
 use self::{
-    cap::Cap, evaluations::Evaluations, failures::Failures, finalizers::Finalizers, patches::Patches, status::Statuses,
+    cap::Grants, evaluations::Evaluations, failures::Failures, finalizers::Finalizers, patches::Patches,
+    status::Statuses,
 };
 use crate::{
     action::{Action, Observation, Ticket},
@@ -57,7 +58,7 @@ impl Leader {
     /// `handover` is the note that the last leader left.
     pub fn new(settings: &Settings, handover: Option<&str>) -> Self {
         Self {
-            patches: Patches::new(settings.backstop_after, Cap::inheriting(handover)),
+            patches: Patches::new(settings.backstop_after, Grants::inheriting(handover)),
             finalizers: Finalizers::default(),
             statuses: Statuses::new(settings.status_list_limit),
             evaluations: settings.evaluations.then(Evaluations::new),
@@ -141,7 +142,7 @@ impl Leader {
         match ticket {
             Ticket::CheckRules => self.patches.take_check(reply, now),
             Ticket::PatchNode(name) => self.patches.take_patched(&name, reply, cluster.index, now, actions),
-            Ticket::Finalizer => self.finalizers.take(reply, now),
+            Ticket::Finalizer => self.finalizers.take(reply, cluster, now),
             Ticket::Status(_) => self.statuses.take(reply, cluster, now, actions),
             Ticket::Evaluation => {
                 self.evaluations.as_mut()?.take_written(reply, now);

@@ -19,8 +19,8 @@ use super::{
     agenda::Agenda,
     backstop::Backstop,
     batch::{Batch, NodePatch},
-    cap::Cap,
-    failures::{Failure, Failures, UNRESPONSIVE},
+    cap::Grants,
+    failures::{Failures, NodeFailure, UNRESPONSIVE},
     job::Feedback,
     retry::Retry,
 };
@@ -37,7 +37,7 @@ const LONGEST_BETWEEN_CHECKS: Duration = Duration::from_secs(5);
 const CONFLICTS_BEFORE_RELIST: u8 = 15;
 
 pub struct Patches {
-    pub cap: Cap,
+    pub cap: Grants,
     pub failures: Failures,
     backstop: Backstop,
     batch: Option<Batch>,
@@ -50,7 +50,7 @@ pub struct Patches {
 }
 
 impl Patches {
-    pub fn new(backstop_after: BackstopAfter, cap: Cap) -> Self {
+    pub fn new(backstop_after: BackstopAfter, cap: Grants) -> Self {
         Self {
             cap,
             failures: Failures::default(),
@@ -94,7 +94,7 @@ impl Patches {
             self.review(&name, index, now);
         }
         while let Some(name) = self.backstop.give_ups.pop_due(now) {
-            self.failures.set(&name, Failure::unresponsive(), index, actions);
+            self.failures.set(&name, NodeFailure::unresponsive(), index, actions);
         }
         self.continue_batch(index, now, actions);
         if self.batch.is_none() && self.checks.is_ready(now) {
@@ -227,7 +227,7 @@ impl Patches {
         if patch.is_granted && matches!(error.code(), Some(400..=428)) {
             self.cap.note_refused(&patch.name, &patch.node.meta.resource_version);
         }
-        if self.failures.set(&patch.name, Failure::refused(error), index, actions) {
+        if self.failures.set(&patch.name, NodeFailure::refused(error), index, actions) {
             tracing::warn!(node = &*patch.name, %error, "cannot patch a Node");
         }
     }

@@ -142,7 +142,7 @@ impl Activity {
         self.failures.get_or_create(&labels([("rule", rule), ("reason", reason)])).inc();
     }
 
-    pub fn observe(&self, Sighting { inputs, before, after }: &Sighting, now: Timestamp, took: Duration) {
+    pub fn observe(&self, Sighting { inputs, before, after }: &Sighting, now: Timestamp, took: Option<Duration>) {
         let unborn = Node::default();
         let (old, new) = (before.as_ref().map_or(&unborn, |before| &before.node), &*after.node);
         let was_written = old.taints != new.taints || old.meta.annotations != new.meta.annotations;
@@ -150,7 +150,10 @@ impl Activity {
             let Ok(spec) = &rule.spec else { continue };
             let old_row = before.as_ref().and_then(|before| before.summary.row(at));
             if let Some(row) = after.summary.row(at) {
-                self.evaluation.get_or_create(&labels([("rule", rule.name())])).observe(took.as_secs_f64());
+                let evaluation = self.evaluation.get_or_create_owned(&labels([("rule", rule.name())]));
+                if let Some(took) = took {
+                    evaluation.observe(took.as_secs_f64());
+                }
                 self.count_new_failures(rule, spec, old_row, row);
             }
             if was_written {

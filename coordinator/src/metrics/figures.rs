@@ -50,8 +50,7 @@ pub fn rules(all: &mut Registry, index: &Index, failures: &Failures, now: Timest
     each("deadlocked_nodes", "Nodes whose hold keeps off the pod that would end it", &|_, tally| {
         tally.deadlocked.len()
     });
-    let failed =
-        rules.iter().enumerate().map(|(at, rule)| ([("rule", rule.name())], failures.of_rule(index, at).len() as f64));
+    let failed = rules.iter().zip(failures.counts(index)).map(|(rule, count)| ([("rule", rule.name())], count as f64));
     gauges(all, "failed_nodes", "Nodes that could not be brought in line", failed);
 }
 

@@ -72,8 +72,8 @@ impl Metrics {
         }
     }
 
-    /// `each_plan` is how long it took to plan a node.
-    pub fn observe(&self, observation: Observation, now: Timestamp, each_plan: Duration) {
+    /// `each_plan` is how long it took to plan a node, if that was timed.
+    pub fn observe(&self, observation: Observation, now: Timestamp, each_plan: Option<Duration>) {
         let mut activity = self.activity.lock();
         match observation {
             Observation::BeganToLead => *activity = Activity::default(),

@@ -64,3 +64,13 @@ fn a_probe_gets_time_to_renew_its_heartbeat_for_a_new_max_age() {
     assert!(bench.run(104.9).held().is_empty());
     assert_eq!(bench.run(105.).held(), ["n"]);
 }
+
+#[test]
+fn if_admission_takes_the_grants_out_of_the_lease_the_next_try_waits_for_its_round() {
+    let mut bench = Bench::start("15s", json!({"maxHeld": 1}), &[("n", "True")]);
+    bench.run(1.).set("n", "False");
+    let stripped = wire::answer(&bench.stored.lease);
+    assert_eq!(bench.calls[0].0, Ticket::Lease);
+    assert!(bench.reply(stripped).run(2.9).held().is_empty());
+    assert_eq!(bench.run(3.).held(), ["n"]);
+}

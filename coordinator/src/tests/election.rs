@@ -66,3 +66,11 @@ fn a_blind_leader_gives_way_after_ten_seconds_and_is_unready_after_thirty() {
         assert!(bench.coordinator.blockers(now(34.))[0].contains("cannot watch"));
     }
 }
+
+#[test]
+fn a_leader_that_is_stopped_after_a_failed_renewal_hands_over_too() {
+    let mut bench = leader();
+    bench.at(6.).reply(Err(refused(500))).give(Input::Stop);
+    assert!(!bench.coordinator.has_stopped() && bench.run(6.).coordinator.has_stopped());
+    assert_eq!(bench.stored.lease["spec"]["holderIdentity"], "");
+}

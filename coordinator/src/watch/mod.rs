@@ -9,7 +9,7 @@ use readiness_common::{
     api::{Check, DaemonSet, Node},
     cache::{Cache, Object, Update},
     call::paths,
-    health::{Failure, WatchHealth},
+    health::{WatchFailure, WatchHealth},
     watch::Event,
 };
 pub use with_status::{ProbeWithStatus, RuleWithStatus, decides_alike};
@@ -91,7 +91,7 @@ impl Caches {
     }
 
     /// Why changes to the Nodes or the rules are being missed.
-    pub fn vital_failures(&self) -> impl Iterator<Item = &Failure> {
+    pub fn vital_failures(&self) -> impl Iterator<Item = &WatchFailure> {
         Feed::VITAL.into_iter().filter_map(|feed| self.health(feed).broken())
     }
 

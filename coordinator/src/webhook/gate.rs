@@ -13,7 +13,7 @@ use readiness_common::{
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use super::{Asked, Ruling};
+use super::{AdmissionRequest, Ruling};
 use crate::{coordinator::Coordinator, index::Inputs};
 
 #[derive(Clone, Copy, PartialEq)]
@@ -23,7 +23,7 @@ enum Occasion {
     Return,
 }
 
-pub(super) fn rule_on(asked: &Asked, coordinator: &Coordinator, now: Timestamp) -> Ruling {
+pub(super) fn rule_on(asked: &AdmissionRequest, coordinator: &Coordinator, now: Timestamp) -> Ruling {
     let occasion = match asked.operation.as_str() {
         "CREATE" => Some(Occasion::Birth),
         "UPDATE" => Some(Occasion::Return),

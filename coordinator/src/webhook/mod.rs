@@ -2,12 +2,12 @@
 
 mod certificates;
 mod gate;
+mod review;
 mod rotation;
 mod validate;
 
 use std::{convert::Infallible, time::Duration};
 
-use base64::prelude::*;
 use futures::future::LocalBoxFuture;
 use http::{Method, StatusCode};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
@@ -17,10 +17,12 @@ use readiness_common::{
     serve::{self, Limits, Request, Response},
     text,
 };
-use serde::Deserialize;
-use serde_json::{Value, json};
+use serde_json::json;
 
-use self::certificates::Certificates;
+use self::{
+    certificates::Certificates,
+    review::{AdmissionRequest, AdmissionResponse, Review, Ruling},
+};
 use crate::{coordinator::Coordinator, metrics::Metrics, options, readiness::Readiness};
 
 /// An update carries the object twice, and etcd stores at most 1.5 MiB of it.
@@ -28,29 +30,6 @@ const BODY_LIMIT: usize = 4 << 20;
 const BODY_TIMEOUT: Duration = Duration::from_secs(10);
 /// The API server keeps a connection for 90 s. Closing it sooner would race with its next request.
 const LIMITS: Limits = Limits { connections: 256, idle: Duration::from_secs(120) };
-
-#[derive(Deserialize)]
-struct Review {
-    request: Asked,
-}
-
-#[derive(Deserialize)]
-#[serde(rename_all = "camelCase")]
-struct Asked {
-    uid: String,
-    operation: String,
-    #[serde(default)]
-    object: Value,
-    #[serde(default)]
-    old_object: Value,
-}
-
-#[derive(Default)]
-struct Ruling {
-    refusal: Option<String>,
-    warnings: Vec<String>,
-    patch: Option<Value>,
-}
 
 /// What answering takes.
 #[derive(Clone)]
@@ -111,19 +90,11 @@ async fn answer(Admission { client, coordinator, metrics }: Admission, request: 
         _ => gate::rule_on(&asked, &coordinator.lock(), client.clock().now()),
     };
     count(if ruling.refusal.is_some() { "denied" } else { "allowed" });
-    let warnings: Vec<_> = ruling.warnings.iter().map(|warning| text::clean(warning, 256)).collect();
-    let mut response = json!({"uid": asked.uid, "allowed": ruling.refusal.is_none(), "warnings": warnings});
-    if let Some(message) = ruling.refusal {
-        response["status"] = json!({"code": 403, "message": message});
-    }
-    if let Some(patch) = ruling.patch {
-        response["patchType"] = json!("JSONPatch");
-        response["patch"] = json!(BASE64_STANDARD.encode(patch.to_string()));
-    }
+    let response = AdmissionResponse::new(asked.uid, ruling);
     serve::json(&json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response}))
 }
 
-async fn read(request: Request) -> Result<Asked, (StatusCode, String)> {
+async fn read(request: Request) -> Result<AdmissionRequest, (StatusCode, String)> {
     let body = match tokio::time::timeout(BODY_TIMEOUT, Limited::new(request.into_body(), BODY_LIMIT).collect()).await {
         Ok(Ok(body)) => body.to_bytes(),
         Ok(Err(error)) if error.is::<LengthLimitError>() => {

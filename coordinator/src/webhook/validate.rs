@@ -12,10 +12,10 @@ use readiness_common::{
 };
 use serde::Deserialize;
 
-use super::{Asked, Ruling};
+use super::{AdmissionRequest, Ruling};
 use crate::coordinator::Coordinator;
 
-pub(super) async fn rule_on(asked: &Asked, client: &Client, coordinator: &Shared<Coordinator>) -> Ruling {
+pub(super) async fn rule_on(asked: &AdmissionRequest, client: &Client, coordinator: &Shared<Coordinator>) -> Ruling {
     if asked.operation == "DELETE" {
         let probe = Probe::deserialize(&asked.old_object).ok();
         return Ruling {

@@ -35,7 +35,7 @@ use crate::{
     cast::{CALM, Host},
     clock::{Millis, SECOND},
     process::{Grounds, Outage, Process, Program},
-    store::{Change, Kind},
+    store::{Change, Kind, Version},
     world::World,
 };
 
@@ -108,7 +108,7 @@ impl Judge {
 
     pub fn take(&mut self, change: &Change, author: Option<Author<'_>>, scene: Scene<'_>) -> Result<(), Violation> {
         let (after, now) = (&change.after, scene.world.now);
-        if author.is_some() && after.kind != Kind::Lease && !is_heartbeat(change) {
+        if author.is_some() && after.kind != Kind::Lease && !is_heartbeat(change) && !previews_a_max_age(after) {
             self.last_write = now;
         }
         match after.kind {
@@ -176,8 +176,8 @@ impl Judge {
 
     /// A restore takes the Lease back in time, whoever holds it.
     fn judge_leadership(&self, processes: &[Process], now: Millis) -> Result<(), Violation> {
-        let awake =
-            processes.iter().filter_map(|process| process.running.as_ref()).filter(|running| !running.is_paused());
+        let running = processes.iter().filter_map(|process| process.running.as_ref());
+        let awake = running.filter(|running| !running.is_paused() && running.connection.witness.resumed < now);
         let leaders =
             awake.filter(|running| matches!(&running.program, Program::Coordinator(it) if it.machine.is_leading()));
         if leaders.count() > 1 && self.restored.is_none_or(|restored| restored + 10 * SECOND < now) {
@@ -270,6 +270,11 @@ pub struct Scene<'a> {
 fn oldest_excusable_rules(grounds: &Grounds, history: &[Past]) -> u64 {
     let overruled = history.last().filter(|past| grounds.decided < past.stored + SECOND / 5);
     overruled.and_then(|past| past.leaders_rules).unwrap_or(0).max(grounds.rules_serial)
+}
+
+/// No heartbeat is hastened for a dry run, so its figures may rightly come and go for ever.
+fn previews_a_max_age(object: &Version) -> bool {
+    object.json["spec"]["dryRun"] == true && object.json["spec"]["maxAge"].is_string()
 }
 
 fn is_recorded(node: Node<'_>, taint: &str) -> bool {

@@ -4,7 +4,7 @@ use std::rc::Rc;
 
 use readiness_common::{
     call::Error,
-    watch::{Cursor, Ending, Event, Lists, Outcome, Session, Step},
+    watch::{Cursor, Ending, Event, Lists, Session, StepOutcome, WatchStep},
 };
 
 use super::{Address, PATIENCE, Signal};
@@ -26,7 +26,7 @@ pub enum WatchSignal {
     Ask,
     /// That request reaches the server. Its answer takes this long.
     Arrive(Millis),
-    Answer(Outcome, Option<Delivery>),
+    Answer(StepOutcome, Option<Delivery>),
     /// The changes up to this version come through.
     Flush(u64),
     Tick,
@@ -131,18 +131,16 @@ impl Watcher {
             return Vec::new();
         }
         match self.cursor.step().clone() {
-            Step::List { oldest } => self.list(oldest.map(|version| number(&version)), back, world),
-            Step::Watch { version, lifetime, silence } => {
+            WatchStep::List { oldest } => self.list(oldest.map(|version| number(&version)), back, world),
+            WatchStep::Watch { version, lifetime, silence } => {
                 self.open(number(&version), millis(lifetime), millis(silence), link, world);
                 return vec![(Event::Alive, None)];
             }
-            step => {
-                let is_thorough = matches!(step, Step::CheckObjects { .. });
-                let objects = world.store.all(self.kind).filter(|object| is_thorough && self.covers(object));
-                let objects = objects.map(|object| object.number.to_string()).collect();
+            WatchStep::ListAfterSilence { .. } => self.list(None, back, world),
+            WatchStep::CheckVersion { .. } => {
                 self.signal(
                     back,
-                    WatchSignal::Answer(Outcome::Checked { latest: revision.to_string(), objects }, None),
+                    WatchSignal::Answer(StepOutcome::Checked { latest: revision.to_string() }, None),
                     world,
                 );
             }
@@ -161,8 +159,9 @@ impl Watcher {
             None => latest,
         };
         let serial = world.store.serial() - (latest - revision);
-        let items = world.store.at(self.kind, revision).into_iter().filter(|item| self.covers(item)).collect();
-        let outcome = Outcome::Listed { version: revision.to_string() };
+        let items: Vec<_> = world.store.at(self.kind, revision).into_iter().filter(|item| self.covers(item)).collect();
+        let objects = items.iter().map(|item| item.number.to_string()).collect();
+        let outcome = StepOutcome::Listed { version: revision.to_string(), objects };
         self.signal(back, WatchSignal::Answer(outcome, Some((Event::Listed(items), Some(serial)))), world);
     }
 
@@ -242,10 +241,13 @@ impl Watcher {
     fn close(&mut self, ending: Ending, world: &mut World) -> Option<Delivery> {
         let stream = self.stream.take()?;
         let reached = stream.has_heard.then(|| stream.position.to_string());
-        self.conclude(Outcome::Watched(Session { lasted: duration(world.now - stream.opened), reached, ending }), world)
+        self.conclude(
+            StepOutcome::Watched(Session { lasted: duration(world.now - stream.opened), reached, ending }),
+            world,
+        )
     }
 
-    fn conclude(&mut self, outcome: Outcome, world: &mut World) -> Option<Delivery> {
+    fn conclude(&mut self, outcome: StepOutcome, world: &mut World) -> Option<Delivery> {
         let next = self.cursor.take(outcome);
         self.move_on(millis(next.pause), world);
         Some((Event::Failed(next.failure?), None))
@@ -257,7 +259,7 @@ impl Watcher {
     }
 
     fn fail(&self, delay: Millis, error: Error, world: &mut World) {
-        self.signal(delay, WatchSignal::Answer(Outcome::Failed(error), None), world);
+        self.signal(delay, WatchSignal::Answer(StepOutcome::Failed(error), None), world);
     }
 
     fn signal(&self, delay: Millis, signal: WatchSignal, world: &mut World) {

@@ -132,7 +132,7 @@ impl Statuses {
         self.due.set(&key, slot.retry.pacer.not_before());
         let rule = cluster.index.position_of(&key.1).map(|at| &cluster.index.inputs().rules[at]);
         if !error.is_outdated() {
-            tracing::warn!(uid = key.1, name = rule.map(|rule| rule.name()), %error, "cannot write a status");
+            tracing::warn!(name = cluster.index.inputs().name_of(&key.1), %error, "cannot write a status");
         }
         // Before Kubernetes 1.33, a rule that today's CRD would refuse may get no status either.
         if let Some(rule) = rule.filter(|_| error.code() == Some(422) && !slot.refusal_announced) {

@@ -17,12 +17,12 @@ use readiness_common::{
 use serde::Serialize;
 
 use super::conditions::{ConditionWriter, Trouble};
-use crate::{index::Index, leader::failures::Failure};
+use crate::{index::Index, leader::failures::NodeFailure};
 
 /// Bytes that the three lists may take together, for each entry that the limit allows.
 const BYTES_PER_ENTRY: usize = 420;
 
-type Failed<'a> = BTreeMap<&'a Name, &'a Failure>;
+type Failed<'a> = BTreeMap<&'a Name, &'a NodeFailure>;
 
 pub fn status(
     index: &Index,
@@ -84,7 +84,7 @@ impl Room {
 
 fn failed_nodes(failed: &Failed<'_>, before: &[FailedNode], now: Time) -> impl Iterator<Item = FailedNode> {
     let before: BTreeMap<_, _> = before.iter().map(|old| (old.node_name.as_str(), old)).collect();
-    failed.iter().map(move |(name, Failure { reason, message })| {
+    failed.iter().map(move |(name, NodeFailure { reason, message })| {
         let same = before.get(&***name).filter(|old| old.reason == *reason && old.message == *message);
         FailedNode {
             node_name: name.to_string(),
