@@ -33,15 +33,27 @@ impl Demands {
                 if finding.presence == Presence::BeforeReboot && !decision.rebooted {
                     demands.awaited.push(wanted.kind.clone());
                 }
-                if let Some(max_age) = spec.max_age {
-                    let shortest = demands.max_ages.entry(wanted.kind.clone()).or_insert(Duration::MAX);
-                    *shortest = max_age.get().min(*shortest);
-                }
             }
         }
+        demands.max_ages = max_ages(rules, plan);
         demands.holding = &wanted_true(rules, plan, is_holding) - &wanted_true(rules, plan, may_take_out_of_service);
         demands
     }
+}
+
+/// The backstop goes by the `maxAge` of a rule that is left to it, too.
+fn max_ages(rules: &[Arc<Rule>], plan: &Plan) -> BTreeMap<String, Duration> {
+    let is_in_force = |verdict: &Verdict| matches!(verdict, Verdict::Enforced(_) | Verdict::Deferred);
+    let specs =
+        rules.iter().zip(&plan.verdicts).filter(|(_, verdict)| is_in_force(verdict)).flat_map(|(rule, _)| &rule.spec);
+    let mut max_ages = BTreeMap::new();
+    for (spec, max_age) in specs.filter_map(|spec| Some((spec, spec.max_age?.get()))) {
+        for wanted in &spec.conditions {
+            let shortest = max_ages.entry(wanted.kind.clone()).or_insert(max_age);
+            *shortest = max_age.min(*shortest);
+        }
+    }
+    max_ages
 }
 
 fn wanted_true(rules: &[Arc<Rule>], plan: &Plan, by: fn(&Verdict) -> bool) -> BTreeSet<String> {

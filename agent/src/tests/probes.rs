@@ -1,5 +1,7 @@
 //! How the runs of a check become a condition, and what the enforcer makes of one that is behind.
 
+use readiness_common::fixtures::refused;
+
 use super::*;
 
 fn probed(status: &str, rules: &[Value]) -> Bench {
@@ -59,4 +61,27 @@ fn a_failed_run_in_an_outage_starts_release_after_anew_although_another_rule_kee
         assert!(bench.at(time).run_check(true).holds(), "at {time}");
     }
     assert!(!bench.at(46.).holds());
+}
+
+#[test]
+fn a_pass_that_is_published_while_the_rules_cannot_be_read_starts_hold_after_anew() {
+    let mut bench = probed("False", &[wire::rule("r", json!({"holdAfter": "1m"}))]);
+    assert!(!bench.run_check(false).holds());
+    let rule = bench.rules[0].clone();
+    bench
+        .give(Input::Rules(Event::Changed(wire::read(&wire::changed(&rule, &json!({"metadata": {"generation": 2}}))))));
+    bench.reply(Err(refused(404)));
+    for (time, passes) in [(1., true), (2., false), (3., false), (4., false)] {
+        bench.at(time).run_check(passes).serve();
+    }
+    assert_eq!(published(&mut bench), "False");
+    assert!(!bench.at(5.).holds() && !bench.at(60.).run_check(false).holds());
+    assert!(bench.at(65.).holds());
+}
+
+#[test]
+fn heartbeats_keep_up_with_the_max_age_of_a_rule_that_is_left_to_the_backstop() {
+    let mut bench = probed("True", &[wire::rule("r", json!({"maxAge": "40s", "fromTheFuture": 1}))]);
+    bench.run_check(true).serve();
+    assert_eq!(bench.deadline(), Some(20.));
 }

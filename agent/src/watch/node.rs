@@ -129,6 +129,8 @@ impl OwnNode {
     pub fn take_patched(&mut self, reply: Reply, started: Instant, now: Now) -> Result<Patched, Error> {
         let patched: Snapshot = decode(reply).inspect_err(|error| self.note_failed_patch(error, started, now))?;
         let outcome = if self.is_news(&patched.node) { Patched::Changed } else { Patched::Unchanged };
+        let has_published = |before: &Arc<Snapshot>| before.node.conditions != patched.node.conditions;
+        self.trail.superseded.extend(self.current.take().filter(has_published));
         self.current = Some(Arc::new(patched));
         self.rereads.succeeded();
         Ok(outcome)

@@ -90,9 +90,13 @@ impl Connection {
 
     pub fn next_delivery(&mut self, world: &World) -> Option<(Kind, Delivery)> {
         let (kind, delivery) = self.inbox.pop_front()?;
-        if matches!(delivery.0, Event::Failed(_)) && self.is_current(kind, &world.store) {
+        let is_current =
+            matches!(delivery.0, Event::Listed(_) | Event::Failed(_)) && self.is_current(kind, &world.store);
+        let picture = self.witness.pictures.entry(kind).or_default();
+        if matches!(delivery.0, Event::Failed(_)) && is_current && !picture.has_just_caught_up {
             self.witness.alarmed = Some(world.now);
         }
+        picture.has_just_caught_up = matches!(delivery.0, Event::Listed(_)) && !is_current;
         self.witness.saw(kind, &delivery, world.now);
         Some((kind, delivery))
     }

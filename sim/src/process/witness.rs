@@ -16,6 +16,8 @@ pub struct Picture {
     pub objects: BTreeMap<String, Rc<Version>>,
     /// The store's `serial` as of which it is complete.
     pub serial: u64,
+    /// The latest event was a list that brought news.
+    pub has_just_caught_up: bool,
     /// When the watch first failed, unless it has been open since.
     pub broken_since: Option<Millis>,
     /// When an inspection first found it to differ from the store, unless it has been updated since.
