@@ -5,7 +5,7 @@ use crate::{
     clock::{Millis, SECOND},
     features::Feature,
     network::Link,
-    process::{Outage, Process, Signal},
+    process::{Connection, Outage, Process, Signal},
     store::{Backup, Kind},
     world::World,
 };
@@ -60,7 +60,8 @@ impl Faults {
     }
 
     pub fn end_outage(&mut self, processes: &mut [Process], world: &mut World) {
-        let outage = Outage { began: self.outage_began, ended: world.now, was_silent: world.server == Link::Silent };
+        let (began, was_silent) = (self.outage_began, world.server == Link::Silent);
+        let outage = Outage { began, ended: world.now, was_silent, rules_serial: world.store.serial() };
         if world.server == Link::Sound {
             return;
         }
@@ -68,8 +69,8 @@ impl Faults {
             let witness = &running.connection.witness;
             let was_there = witness.started.max(witness.resumed) < outage.began && !running.is_paused();
             let was_connected = witness.troubled == outage.began && running.connection.link == Link::Sound;
-            if was_there && was_connected && !witness.was_deaf {
-                running.connection.witness.outage = Some(outage);
+            if let Some(rules_serial) = witness.at_outage.filter(|_| was_there && was_connected) {
+                running.connection.witness.outage = Some(Outage { rules_serial, ..outage });
             }
         }
         world.last_outage = Some(outage);
@@ -82,7 +83,8 @@ impl Faults {
         }
         self.outage_began = world.now;
         for running in processes.iter_mut().filter_map(|process| process.running.as_mut()) {
-            running.connection.witness.was_deaf = running.connection.watchers[&Kind::Node].is_deaf();
+            let Connection { witness, watchers, .. } = &mut running.connection;
+            witness.at_outage = (!watchers[&Kind::Node].is_deaf()).then(|| witness.serial(Kind::Rule));
         }
         set_server(link, processes, world);
         let length = world.pick(&[5, 20, 50, 100]) * SECOND;

@@ -90,7 +90,10 @@ fn may_await_a_heartbeat(write: &Write<'_>, rule: &Rule) -> bool {
 fn is_stale_from_an_outage(write: &Write<'_>, rule: &Rule, kind: &str, standing: Standing) -> bool {
     let (Standing::Stale(expiry), Some(outage)) = (standing, write.outage) else { return false };
     let beat = write.before.condition(kind).and_then(|found| time(&found["lastHeartbeatTime"]));
-    let was_in_force = rule.is_unedited() && rule.created() + SLACK < outage.began;
+    let as_it_began = write.history.iter().rfind(|past| past.stored + SLACK < outage.began);
+    let was_selected = as_it_began.is_some_and(|past| rule.selects(Node(&past.version.json)));
+    let was_known = rule.0.serial <= outage.rules_serial && rule.created() + SLACK < outage.began;
+    let was_in_force = rule.is_unedited() && was_known && was_selected;
     let had_a_deadline = was_in_force && (outage.began + SLACK..outage.ended - SLACK).contains(&expiry);
     (!outage.was_silent || had_a_deadline)
         && outage.ended - outage.began >= 10 * SECOND

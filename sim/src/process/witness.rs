@@ -36,6 +36,8 @@ pub struct Outage {
     pub began: Millis,
     pub ended: Millis,
     pub was_silent: bool,
+    /// The store's `serial` as of which the process knew the rules when it began.
+    pub rules_serial: u64,
 }
 
 #[derive(Default)]
@@ -49,8 +51,8 @@ pub struct Witness {
     pub pictures: BTreeMap<Kind, Picture>,
     /// By the type of the condition.
     pub runs: BTreeMap<String, Runs>,
-    /// When the last outage began, its watch of Nodes had already died without a word.
-    pub was_deaf: bool,
+    /// Its `serial` of the rules when the last outage began, unless its watch of Nodes had already died without a word.
+    pub at_outage: Option<u64>,
     /// The last outage of the API server that it was running all through.
     pub outage: Option<Outage>,
     /// When a watch last failed that had missed nothing.
