@@ -56,7 +56,9 @@ impl<'a> Scene<'a> {
                 draft.follow_reboot(rule, spec);
             }
             Role::Previewing(_) | Role::Unreadable => match draft.recorded_taint(rule) {
-                Some(_) if is_exempt => draft.step_back(rule, false, draft::EXEMPT),
+                Some(_) if is_exempt && !self.leaves_its_hold_to_the_leader(rule.uid()) => {
+                    draft.step_back(rule, false, draft::EXEMPT)
+                }
                 Some(taint) if decided(&taint) => draft.step_back(rule, false, "an enforcing rule took the taint over"),
                 Some(taint) => draft.keep(taint),
                 None => {}

@@ -22,7 +22,8 @@ impl Dating {
     /// `noted` is from the `passed-` note. `first_seen` stands in where nothing dates the failure.
     pub fn failing_since(&self, noted: Option<Timestamp>, first_seen: Timestamp) -> Timestamp {
         let noted = noted.filter(|noted| *noted <= self.now + CLOCK_GRAIN);
-        self.seen().or(noted).or(self.claimed).unwrap_or(first_seen)
+        // `None` sorts first. A later note means that the agent saw a pass which this process missed.
+        self.seen().max(noted).or(self.claimed).unwrap_or(first_seen)
     }
 
     /// `record` is the hold's, if one is on the Node.

@@ -109,9 +109,11 @@ fn is_about_to_be_published(write: &Write<'_>, rule: &Rule, kind: &str, standing
 }
 
 fn has_passed_too_lately(write: &Write<'_>, rule: &Rule) -> bool {
-    let Some(delay) = rule.duration("holdAfter") else { return false };
+    let Some(delay) = rule.duration("holdAfter").filter(|_| rule.is_unedited()) else { return false };
     // A process that missed a short pass cannot tell it from a writer that dates each failure anew.
-    let noted = write.before.note(PASSED, rule.uid()).and_then(|note| time(&note["failingSince"]));
+    let first_seen = write.history.iter().rfind(|past| past.stored <= write.grounds.started);
+    let mut versions = first_seen.map(|past| Node(&past.version.json)).into_iter().chain([write.before]);
+    let noted = versions.find_map(|node| time(&node.note(PASSED, rule.uid())?["failingSince"]));
     let began = write.grounds.decided - delay + SLACK;
     let recent = write.history.windows(2).rev().take_while(|pair| pair[1].decided > began);
     let mut passes = recent.filter(|pair| rule.passes(Node(&pair[0].version.json), Some(pair[1].stored)));

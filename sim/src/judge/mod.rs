@@ -132,7 +132,8 @@ impl Judge {
                     None => self.follow_adoption(before, Node(&after.json)),
                 }
                 self.places.follow(Node(&after.json), &self.ever);
-                let leader = author.filter(|author| author.slot >= scene.hosts.len());
+                let changes_taints = before.is_some_and(|before| !before.taints().eq(Node(&after.json).taints()));
+                let leader = author.filter(|author| changes_taints && author.slot >= scene.hosts.len());
                 let past = Past {
                     version: after.clone(),
                     decided: author.map_or(now, |author| author.grounds.decided),

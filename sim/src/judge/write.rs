@@ -24,7 +24,7 @@ pub struct Past {
     /// When its writer decided on it, which is the time that it would date it with.
     pub decided: Millis,
     pub stored: Millis,
-    /// If a leader wrote it, the store's `serial` as of which that knew the rules.
+    /// If a leader changed its taints, the store's `serial` as of which that knew the rules.
     pub leaders_rules: Option<u64>,
 }
 

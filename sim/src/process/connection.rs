@@ -43,6 +43,8 @@ pub struct Call {
 #[derive(Clone)]
 pub struct Grounds {
     pub decided: Millis,
+    /// When the process started.
+    pub started: Millis,
     /// The store's `serial` as of which it must have known the rules.
     pub rules_serial: u64,
     /// The same, for the Nodes.
@@ -114,6 +116,7 @@ impl Connection {
         let witness = &self.witness;
         Grounds {
             decided: now,
+            started: witness.started,
             rules_serial: witness.serial(Kind::Rule),
             nodes_serial: witness.serial(Kind::Node),
             runs: witness.runs.clone(),

@@ -102,3 +102,13 @@ fn a_pass_that_a_lagging_watch_shows_when_it_is_stale_still_starts_hold_after_an
     assert!(!story.set(True, 50).held(100) && !story.set(False, 80).held(100));
     assert!(story.held(130));
 }
+
+#[test]
+fn the_leader_goes_by_a_later_note_of_when_the_failure_began() {
+    let mut story = Story::old(json!({"holdAfter": "40s"})).watched();
+    let (key, note) =
+        (Annotation::Passed.key(&uid("r")), |time| json!({"rule": "r", "failingSince": at(time)}).to_string());
+    story.set(False, 20).annotate(&key, &note(1)).run_as(21, Actor::OBSERVER);
+    assert!(story.annotate(&key, &note(25)).run_as(64, Actor::OBSERVER).edit.is_empty());
+    assert_eq!(actions(&story.run_as(65, Actor::OBSERVER)), [Action::Added]);
+}

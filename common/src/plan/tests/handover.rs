@@ -172,9 +172,10 @@ fn a_rule_that_one_which_the_agent_cannot_read_replaces_does_not_keep_the_taint_
 
 #[test]
 fn a_hold_that_is_due_to_a_rule_that_the_agent_cannot_read_ends_only_if_that_one_is_suspended() {
-    for (suspended, stays) in [(0, true), (1, false)] {
+    for (suspended, is_frozen, stays) in [(0, false, true), (0, true, true), (1, false, false)] {
         let mut story = Story::old(json!({}));
         story.set(False, 1).run(1);
+        last_spec(&mut story.rules).dry_run = is_frozen;
         story.rules.push(rule("s", newer(replacing("r", "u"))));
         let annotations = &mut Arc::make_mut(&mut story.rules[suspended]).meta.annotations;
         annotations.insert("readiness.k8s.io/suspend".into(), "true".into());
