@@ -93,7 +93,8 @@ fn is_stale_from_an_outage(write: &Write<'_>, rule: &Rule, kind: &str, standing:
     let as_it_began = write.history.iter().rfind(|past| past.stored + SLACK < outage.began);
     let was_selected = as_it_began.is_some_and(|past| rule.selects(Node(&past.version.json)));
     let was_known = rule.0.serial <= outage.rules_serial && rule.created() + SLACK < outage.began;
-    let was_in_force = rule.is_unedited() && was_known && was_selected;
+    let was_displaced = write.ever.values().any(|other| other.replaces(rule) && other.created() < outage.ended);
+    let was_in_force = rule.is_unedited() && was_known && was_selected && !was_displaced;
     let had_a_deadline = was_in_force && (outage.began + SLACK..outage.ended - SLACK).contains(&expiry);
     (!outage.was_silent || had_a_deadline)
         && outage.ended - outage.began >= 10 * SECOND
